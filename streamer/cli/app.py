@@ -1,0 +1,31 @@
+"""The `streamer` command."""
+
+import typer
+
+from streamer.cli import broker, evaluate, redrive, run, send, tail
+from streamer.cli.common import fail
+from streamer.cli.demo.command import demo
+from streamer.errors import Stop
+
+app = typer.Typer(
+    help="Label query-ad pairs from Kafka with an LLM, and learn from expert labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, broker.broker, run.run, tail.tail, redrive.redrive, evaluate.evaluate):
+    app.command()(command)
+app.add_typer(send.app, name="send")
+
+
+def main() -> None:
+    from confluent_kafka import KafkaException
+
+    from streamer.worker.kafka import Reconnect
+
+    try:
+        app(prog_name="streamer")
+    except Stop as error:
+        fail(str(error))
+    except (KafkaException, Reconnect) as error:
+        fail(f"Kafka failed: {error}. Check the broker, and try again.")

@@ -1,0 +1,81 @@
+"""Options and output that the commands share."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import structlog
+import typer
+from rich.console import Console
+
+from streamer.errors import Stop
+from streamer.settings import LogSettings, Settings, load_settings
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", help="A TOML settings file. STREAMER_* variables override it.", dir_okay=False),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=COLUMN", help="Read a field from a column of another name. Repeatable."),
+]
+LabelValues = Annotated[
+    list[str] | None,
+    typer.Option("--label-value", metavar="VALUE=LABEL", help="Such as Good=relevant or 0=irrelevant. Repeatable."),
+]
+DateFormat = Annotated[str | None, typer.Option(help="How labeled_at is written, such as %d/%m/%Y.")]
+Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
+
+# Users' text is never markup.
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def fail(message: str) -> NoReturn:
+    stderr.print(f"error: {message}", style="red")
+    sys.exit(1)
+
+
+def printable(text: str) -> str:
+    """Keeps control sequences in users' text away from the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def mapping(option: str, pairs: list[str] | None) -> dict[str, str]:
+    if odd := [pair for pair in pairs or () if "=" not in pair]:
+        raise Stop(f"{option} {odd[0]}: write it as NAME=NAME.")
+    return {left.strip(): right.strip() for left, _, right in (pair.partition("=") for pair in pairs or ())}
+
+
+def start(config: Path | None, *, quiet: bool = True) -> Settings:
+    """Load the settings and set up logging. A short command logs only what is wrong."""
+    settings = load_settings(config)
+    configure_logging(LogSettings(level="warning", format="text") if quiet else settings.log)
+    return settings
+
+
+def configure_logging(settings: LogSettings) -> None:
+    as_json = settings.format == "json" or (settings.format == "auto" and not sys.stderr.isatty())
+    shared: list[Any] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        structlog.processors.format_exc_info,
+    ]
+    renderer = (
+        structlog.processors.JSONRenderer()
+        if as_json
+        else structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+        )
+    )
+    structlog.configure(
+        processors=[*shared, renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(settings.level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # Libraries stay at warnings whatever our level: below that, the OpenAI SDK logs whole prompts.
+    handler = logging.StreamHandler()
+    handler.setLevel(logging.WARNING)
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

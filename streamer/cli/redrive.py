@@ -1,0 +1,77 @@
+"""`streamer redrive`"""
+
+from collections import Counter
+from contextlib import closing
+from itertools import islice
+from typing import Annotated
+
+import orjson
+import typer
+
+from streamer.cli.common import Config, printable, start, stdout
+from streamer.errors import Stop
+from streamer.worker.kafka import Kafka
+from streamer.worker.reader import Incoming, Reader
+from streamer.worker.topics import Topic, Topics
+from streamer.worker.writer import HEADER_PREFIX, Outgoing, Redo, Writer
+
+
+def redrive(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them by reason, and send nothing.")] = False,
+    config: Config = None,
+) -> None:
+    """Send dead letters back to the topics that they came from, once each."""
+    settings = start(config)
+    kafka = Kafka(settings.kafka)
+    topics = Topics(kafka, settings)
+    # A consumer group's offsets would expire after a week, and then every dead letter would go back again.
+    bookmarks = topics.compacted("redrive-progress")
+    writer = None
+    if not dry_run:
+        topics.ensure(bookmarks)
+        writer = Writer(kafka, "redrive")  # fences a redrive that is still running, before we read its bookmark
+    ends, key = topics.ends(topics.dead_letters), topics.id(topics.dead_letters).encode()
+    done = _bookmark(kafka, topics, bookmarks, key)
+    counts: Counter[str] = Counter()
+    with closing(kafka.consumer("redrive")) as consumer:
+        reader = Reader(consumer, topics.dead_letters.name)
+        reader.start(list(ends), done)
+        letters = reader.read_to(ends)
+        while batch := list(islice(letters, 200)):
+            originals = [_original(letter, {topics.events.name, topics.labels.name}) for letter in batch]
+            done |= {letter.partition: letter.offset + 1 for letter in batch}
+            bookmark = orjson.dumps({"schema_version": 1, "offsets": list(done.items())})
+            try:
+                if writer:
+                    writer.write([*originals, Outgoing(bookmarks.name, key, bookmark)])
+            except Redo as error:
+                raise Stop(f"stopped after {counts.total():,} ({error}). Run it again for the rest.") from None
+            counts.update(f"{_fact(letter, 'source.topic')}: {_fact(letter, 'reason')}" for letter in batch)
+    for cause, number in counts.most_common():
+        stdout.print(printable(f"{number:>8,}  {cause}"))
+    stdout.print(f"{'Would send' if dry_run else 'Sent'} back {counts.total():,} dead letters.")
+
+
+def _bookmark(kafka: Kafka, topics: Topics, bookmarks: Topic, key: bytes) -> dict[int, int]:
+    if bookmarks.name not in topics.existing():
+        return {}
+    with closing(kafka.consumer("redrive")) as consumer:
+        reader = Reader(consumer, bookmarks.name)
+        reader.start([0], {})
+        values = [mark.value for mark in reader.read_to(topics.ends(bookmarks, settled=False)) if mark.key == key]
+    return dict(orjson.loads(values[-1])["offsets"]) if values and values[-1] else {}
+
+
+def _fact(letter: Incoming, name: str) -> str:
+    value = dict(letter.headers).get(HEADER_PREFIX + name) or ""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _original(letter: Incoming, inputs: set[str]) -> Outgoing:
+    if (topic := _fact(letter, "source.topic")) not in inputs:
+        raise Stop(
+            f"the dead letter at offset {letter.offset} came from '{printable(topic)}', which is no input topic here. "
+            "Run redrive with the settings of the worker that wrote it."
+        )
+    headers = [header for header in letter.headers if not header[0].startswith(HEADER_PREFIX)]
+    return Outgoing(topic, letter.key, letter.value, headers)

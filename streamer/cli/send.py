@@ -1,0 +1,137 @@
+"""`streamer send events` and `streamer send labels`"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import pydantic_core
+import typer
+from confluent_kafka import KafkaError, Message
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from streamer.cli.common import (
+    Columns,
+    Config,
+    DateFormat,
+    Encoding,
+    LabelValues,
+    mapping,
+    printable,
+    start,
+    stderr,
+)
+from streamer.errors import Reject, Stop
+from streamer.events import Event, ExpertLabel
+from streamer.files.table import Layout, R, Table
+from streamer.settings import Settings
+from streamer.worker.kafka import Kafka
+from streamer.worker.topics import Topics
+from streamer.worker.writer import Outgoing, produce
+
+app = typer.Typer(help="Produce a JSON Lines, CSV, TSV or Parquet file to an input topic.", no_args_is_help=True)
+
+File = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the records as JSON Lines, and send nothing.")]
+
+
+@app.command()
+def events(
+    file: File, column: Columns = None, encoding: Encoding = "utf-8-sig", dry_run: DryRun = False, config: Config = None
+) -> None:
+    """Send query-ad pairs to be labelled."""
+    settings = start(config)
+    if settings.input.fields and not dry_run:
+        raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
+    _send(Event, Table(file, Layout(mapping("--column", column), encoding=encoding)), settings, dry_run)
+
+
+@app.command()
+def labels(
+    file: File,
+    column: Columns = None,
+    label_value: LabelValues = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8-sig",
+    id_only: Annotated[
+        bool, typer.Option("--id-only", help="Leave out the pairs: take them from the decisions.")
+    ] = False,
+    dry_run: DryRun = False,
+    config: Config = None,
+) -> None:
+    """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
+    layout = Layout(mapping("--column", column), mapping("--label-value", label_value), date_format, encoding)
+    _send(ExpertLabel, Table(file, layout), start(config), dry_run, {"query", "ad"} if id_only else set())
+
+
+def encode(record: Event | ExpertLabel, without: set[str] | None = None) -> bytes:
+    absent = {name for name, value in record if value is None and name != "label"}
+    fields = record.model_dump(mode="json", exclude=absent | (without or set()))
+    if record.ad and "ad" in fields:
+        fields["ad"] = record.ad.model_dump(exclude_none=True)
+    return pydantic_core.to_json(fields)
+
+
+class Sender:
+    def __init__(self, kafka: Kafka, topic: str) -> None:
+        self._producer = kafka.producer()
+        self._topic = topic
+        self.delivered = 0
+        self._failure: KafkaError | None = None
+
+    def send(self, event_id: str, value: bytes) -> None:
+        produce(self._producer, Outgoing(self._topic, event_id.encode(), value), self._on_delivery)
+        self._producer.poll(0)
+        if self._failure:
+            self.flush()
+
+    def flush(self) -> None:
+        self._producer.flush()
+        if self._failure:
+            raise Stop(f"Kafka took only {self.delivered:,} records for {self._topic}: {self._failure.str()}")
+
+    def _on_delivery(self, error: KafkaError | None, _: Message) -> None:
+        self.delivered += not error
+        self._failure = self._failure or error
+
+
+def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:
+    sender = None
+    if not dry_run:
+        kafka = Kafka(settings.kafka)
+        topics = Topics(kafka, settings)
+        topic = topics.events if kind is Event else topics.labels
+        topics.ensure(topic)
+        sender = Sender(kafka, topic.name)
+    counts: Counter[str] = Counter()
+    columns = TextColumn("Sending"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
+    with Progress(*columns, console=stderr, transient=True, disable=dry_run or not stderr.is_terminal) as bar:
+        for line, record in bar.track(table.rows(kind), total=table.estimate_rows()):
+            if isinstance(record, Reject):
+                counts["bad"] += 1
+                stderr.print(printable(f"{table.path}:{line}: {record}"))
+                continue
+            counts["good"] += 1
+            counts["undated"] += isinstance(record, ExpertLabel) and not record.labeled_at
+            if sender:
+                sender.send(record.event_id, encode(record, without))
+            else:
+                print(encode(record, without).decode())
+        if sender:
+            sender.flush()
+    _report(counts, table, f"Sent {counts['good']:,} to {topic.name}" if sender else f"Read {counts['good']:,} rows")
+
+
+def _report(counts: Counter[str], table: Table, summary: str) -> None:
+    stderr.print(f"{summary}.")
+    if ignored := sorted(table.ignored_columns):
+        stderr.print(printable(f"Ignored columns: {', '.join(ignored[:20])}. Use one with --column FIELD=COLUMN."))
+    if counts["undated"]:
+        stderr.print(
+            f"warning: {counts['undated']:,} undated rows (no labeled_at) count as labelled now, so they override "
+            "earlier corrections and retractions of the same events.",
+            style="yellow",
+        )
+    if counts["bad"]:
+        raise Stop(f"{counts['bad']:,} bad rows, listed above, were not sent. Fix them, and send only those.")
+    if not counts["good"]:
+        raise Stop(f"{table.path} has no rows.")

@@ -1,0 +1,49 @@
+"""`streamer tail`"""
+
+from contextlib import closing
+from itertools import chain, count, islice
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from streamer.cli.common import Config, printable, start, stdout
+from streamer.events import Decision
+from streamer.worker.kafka import Kafka
+from streamer.worker.reader import Reader
+from streamer.worker.topics import Topics
+
+COLOURS = {"relevant": "green", "irrelevant": "red"}
+
+
+def tail(
+    follow: Annotated[bool, typer.Option(help="Wait for more, or stop at the present end.")] = True,
+    from_beginning: Annotated[bool, typer.Option("--from-beginning/--from-now", help="Where to start.")] = True,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=1, help="Stop after this many.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Whole records; the default in a pipe.")] = False,
+    config: Config = None,
+) -> None:
+    """Print labelled events. It joins no consumer group, and commits nothing."""
+    settings = start(config)
+    from streamer.worker.archive import read_decision
+
+    kafka = Kafka(settings.kafka)
+    topics = Topics(kafka, settings)
+    ends = topics.ends(topics.decisions)
+    with closing(kafka.consumer("tail")) as consumer:
+        reader = Reader(consumer, topics.decisions.name)
+        reader.start(list(ends), {} if from_beginning else ends)
+        records = chain.from_iterable(reader.read(1_000, 0.2) for _ in count()) if follow else reader.read_to(ends)
+        for record in islice(records, limit):
+            if json or not stdout.is_terminal:
+                print((record.value or b"").decode(errors="replace"), flush=True)
+            elif decision := read_decision(record):
+                stdout.print(describe(decision), no_wrap=True, overflow="ellipsis")
+
+
+def describe(decision: Decision) -> Text:
+    return Text.assemble(
+        (f"{decision.label:<10} {decision.probability:.2f}  ", COLOURS[decision.label]),
+        (printable(decision.pair.query), "bold"),
+        f"  →  {printable(decision.pair.ad)}",
+    )

@@ -1,0 +1,121 @@
+"""From an event to its decision, apart from the LLM call in the middle. The worker and `evaluate` share this."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+from cachetools import TTLCache
+
+from streamer.events import (
+    Answer,
+    DecidedBy,
+    Decision,
+    Demonstration,
+    Event,
+    Evidence,
+    PolicyStamp,
+    in_share,
+    likelier,
+)
+from streamer.labeling.prompt import Prompt, wording_for
+from streamer.learning.replica import Model, Replica
+from streamer.selection.catalogue import make_policy
+from streamer.selection.policy import Belief, Pick, Policy
+from streamer.selection.situation import Situation, survey
+from streamer.settings import Settings
+from streamer.vectors import Floats
+
+
+@dataclass
+class Plan:
+    """How one event gets its label. With a prompt, `answer` is still to come."""
+
+    event: Event
+    decision_id: str
+    evidence: Evidence
+    model: Model
+    policy: str
+    decided_by: DecidedBy = "llm"
+    explored: bool = False
+    picks: Sequence[Pick] = ()
+    prompt: Prompt | None = None
+    answer: Answer | None = None
+    probability: float = 0.5  # stands where there is no answer
+
+
+class Decider:
+    """Not thread-safe, though the replica may change under it."""
+
+    def __init__(self, settings: Settings, replica: Replica, policy: tuple[str, Policy] | None = None) -> None:
+        self._settings = settings
+        self._replica = replica
+        self._wording = wording_for(settings)
+        self._name, self._policy = policy or (settings.selection.policy, make_policy(settings, replica.pool))
+        self._recent: TTLCache[str, tuple[str, Answer]] = TTLCache(
+            settings.skip.cache_size, settings.skip.cache_seconds
+        )
+
+    def plan(self, events: Sequence[Event], decision_ids: Sequence[str], vectors: Iterable[Floats]) -> list[Plan]:
+        selection, pool = self._settings.selection, self._replica.pool
+        with pool.lock:
+            situations = survey(pool, events, np.array(list(vectors)), max(selection.shortlist, selection.per_label))
+            return list(map(self._plan, events, decision_ids, situations))
+
+    def _plan(self, event: Event, decision_id: str, situation: Situation) -> Plan:
+        model, skip = self._replica.model, self._settings.skip
+        plan = Plan(event, decision_id, situation.evidence, model, self._name)
+        plan.probability = model.calibrator.before_asking(situation.evidence)
+        if skip.expert_pairs and (known := self._replica.pool.find(event.pair.hash)):
+            plan.decided_by, plan.probability = "expert", float(known.label == "relevant")
+        elif self.reuse_answer(plan):
+            pass
+        elif model.calibrator.is_enough(plan.probability) and not in_share(event.event_id, "check", skip.check_share):
+            plan.decided_by = "pool"
+        else:
+            # With no reward yet, the confidence term is no more than a feature's length.
+            may_explore = self._name == "bandit" and model.fit.rows > 0
+            plan.explored = may_explore and in_share(event.event_id, "explore", self._settings.bandit.explore_share)
+            plan.picks = self._policy.select(situation, Belief(model.fit, 2 * plan.probability - 1, plan.explored))
+            plan.prompt = self._wording.prompt(event.pair, [(p.member.pair, p.member.label) for p in plan.picks])
+        return plan
+
+    def reuse_answer(self, plan: Plan) -> bool:
+        """Turn the plan into a repeat of a recent answer, if there is one."""
+        first_id, answer = self._recent.get(plan.event.pair.hash, (plan.decision_id, None))
+        # The same decision again means that the first was never committed: it is no repeat, and can earn a reward.
+        if first_id == plan.decision_id:
+            return False
+        plan.decided_by, plan.answer, plan.prompt, plan.picks, plan.explored = "cache", answer, None, (), False
+        return True
+
+    def conclude(self, plan: Plan, now: datetime) -> Decision:
+        probability, label, answer = plan.probability, likelier(plan.probability), plan.answer
+        if answer:
+            if plan.decided_by == "llm":
+                self._recent[plan.event.pair.hash] = plan.decision_id, answer
+            if (calibrated := plan.model.calibrator.final(answer, plan.evidence)) is not None:
+                probability, label = calibrated, likelier(calibrated)
+            else:
+                label = answer.label
+                probability = float(label == "relevant") if answer.probability is None else answer.probability
+        return Decision(
+            **{name: getattr(plan.event, name) for name in Event.model_fields},
+            decision_id=plan.decision_id,
+            decided_at=now,
+            label=label,
+            probability=probability,
+            decided_by=plan.decided_by,
+            llm=answer,
+            demonstrations=[
+                Demonstration(id=m.id, pair_hash=m.pair_hash, label=m.label, score=round(score, 4))
+                for m, score, _ in plan.picks
+            ],
+            evidence=plan.evidence,
+            policy=PolicyStamp(
+                name=plan.policy,
+                generation=self._replica.generation,
+                version=plan.model.version,
+                explored=plan.explored,
+            ),
+        )

@@ -1,0 +1,22 @@
+"""The interface of an embedder, apart from torch, which takes seconds to import."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from streamer.events import Pair
+from streamer.settings import EmbedderSettings
+from streamer.vectors import Floats
+
+
+class Embedder(Protocol):
+    dimension: int
+    fingerprint: str
+
+    def embed(self, pairs: Sequence[Pair]) -> Floats:
+        """Fixed-point unit vectors of each query and ad, shaped (pairs, 2, dimension). Thread-safe."""
+
+
+def make_embedder(settings: EmbedderSettings) -> Embedder:
+    from streamer.embedding.encoder import Encoder
+
+    return Encoder(settings)

@@ -1,0 +1,100 @@
+"""A transformers model as a batched, cached text encoder."""
+
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import torch
+from cachetools import LRUCache
+from transformers import AutoModel, AutoTokenizer
+from transformers.utils.hub import cached_file
+
+from streamer.errors import Stop
+from streamer.events import Pair
+from streamer.hardware import best_device, dtype_for, loading
+from streamer.settings import EmbedderSettings
+from streamer.vectors import Floats, pack, unpack
+
+# Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
+_BATCH_TOKENS = {"cpu": 512, "cuda": 32_768}
+
+
+class Encoder:
+    def __init__(self, settings: EmbedderSettings, device: torch.device | None = None) -> None:
+        self._settings = settings
+        self.device = device or best_device()
+        with loading("embedder.model", settings.model):
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(settings.model)
+            self.model: Any = AutoModel.from_pretrained(settings.model, dtype=torch.float32).eval()
+            self.pooling = _stated_pooling(settings.model) if settings.pooling == "auto" else settings.pooling
+        if self.model.config.is_encoder_decoder:
+            self.model = self.model.get_encoder()
+        self._max_tokens = min(settings.max_tokens, self.tokenizer.model_max_length)
+        self.dimension: int = self.model.config.hidden_size
+        self.fingerprint = self._fingerprint()
+        self.model.to(self.device, dtype_for(settings.precision, self.device))
+        self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
+        self._lock = threading.Lock()
+
+    def embed(self, pairs: Sequence[Pair]) -> Floats:
+        texts = [text for pair in pairs for text in self.texts(pair)]
+        with self._lock:
+            known = {text: self._cache[text] for text in texts if text in self._cache}
+            fresh = dict(self._encode([text for text in dict.fromkeys(texts) if text not in known]))
+            self._cache.update(fresh)
+        known |= fresh
+        return unpack(b"".join(known[text] for text in texts)).reshape(len(pairs), 2, self.dimension)
+
+    def texts(self, pair: Pair) -> tuple[str, str]:
+        return self._settings.query_prefix + pair.query, self._settings.ad_prefix + pair.ad
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        tokens: list[list[int]] = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens)["input_ids"]
+        return tokens
+
+    def forward(self, rows: Sequence[list[int]]) -> torch.Tensor:
+        width = max(1, *map(len, rows))
+        padding = self.tokenizer.pad_token_id or 0
+        ids = torch.tensor([row + [padding] * (width - len(row)) for row in rows], device=self.device)
+        mask = (torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]).to(self.device)
+        states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
+        pooled = states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(dim=1)
+        return torch.nn.functional.normalize(pooled, dim=1)
+
+    def _encode(self, texts: list[str]) -> Iterator[tuple[str, bytes]]:
+        if not texts:
+            return
+        tokens = self.tokenize(texts)
+        waiting = sorted(range(len(texts)), key=lambda i: -len(tokens[i]))
+        while waiting:
+            size = max(1, _BATCH_TOKENS[self.device.type] // max(1, len(tokens[waiting[0]])))
+            batch, waiting = waiting[:size], waiting[size:]
+            with torch.inference_mode():
+                vectors = self.forward([tokens[i] for i in batch]).cpu().numpy()
+            if not np.isfinite(vectors).all():
+                raise Stop("the embedder returned NaN. Check its weights, or set embedder.precision=float32.")
+            yield from ((texts[i], pack(vector)) for i, vector in zip(batch, vectors, strict=True))
+
+    def _fingerprint(self) -> str:
+        """Covers what decides the vector space. Precision and hardware only add rounding noise."""
+        recipe = [self.pooling, self._max_tokens, self._settings.query_prefix, self._settings.ad_prefix]
+        state = hashlib.sha256(orjson.dumps(recipe))
+        # The pooler is unused, and is random in checkpoints that lack it. Sorting the digests keeps the
+        # fingerprint the same when a release of transformers renames or reorders parameters.
+        weights = (p.detach().contiguous() for name, p in self.model.named_parameters() if "pooler" not in name)
+        for weight in sorted(hashlib.sha256(weight.numpy().data).digest() for weight in weights):
+            state.update(weight)
+        return state.hexdigest()[:16]
+
+
+def _stated_pooling(model: str) -> str:
+    try:
+        path = cached_file(model, "1_Pooling/config.json")
+    except OSError:
+        return "mean"  # not a sentence-transformers model
+    stated = orjson.loads(Path(str(path)).read_bytes())
+    return "cls" if stated.get("pooling_mode_cls_token") or stated.get("pooling_mode") == "cls" else "mean"

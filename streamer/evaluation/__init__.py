@@ -1,0 +1,1 @@
+"""Compares policies on files, through the code that the worker runs."""

@@ -1,0 +1,131 @@
+"""Turns runs into the figures of `report.json`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamer.evaluation.bench import Case
+from streamer.evaluation.experiment import Run, Split
+from streamer.evaluation.scores import Guess, paired_difference, reliability, score
+from streamer.events import Answer, Decision, likelier, normalise
+from streamer.labeling.prompt import wording_for
+from streamer.settings import Settings
+
+_CURVE_POINTS = 10
+
+
+def _guess(case: Case, said: Answer | Decision | None) -> Guess:
+    query = normalise(case.event.query)
+    return Guess(case.truth, said.label, said.probability, query) if said else Guess(case.truth, None, None, query)
+
+
+def _from_probability(case: Case, probability: float) -> Guess:
+    return _guess(case, None)._replace(label=likelier(probability), probability=probability)
+
+
+def _answers(pairs: Iterable[tuple[Case, Decision | None]]) -> dict[str, Sequence[Guess | None]]:
+    """The LLM has no guess where it was not asked."""
+    decided = list(pairs)
+    return {
+        "llm": [None if d and not d.llm else _guess(case, d and d.llm) for case, d in decided],
+        "final": [_guess(case, decision) for case, decision in decided],
+    }
+
+
+class Report:
+    def __init__(self, split: Split, settings: Settings) -> None:
+        self._split = split
+        self._settings = settings
+        self._known = [*split.pool, *split.trials, *split.late_pool]
+        seen = {normalise(case.event.query) for case in self._known}
+        self._groups = {
+            "by_locale": [case.event.locale or "none" for case in split.test],
+            "by_query": ["seen" if normalise(case.event.query) in seen else "unseen" for case in split.test],
+        }
+
+    def figures(self, runs: Mapping[str, Run]) -> dict[str, Any]:
+        test = self._split.test
+        knn = _answers(zip(test, runs["knn"].test, strict=True)) if "knn" in runs else {}
+        prior = sum(case.truth == "relevant" for case in self._known) / len(self._known)
+        baselines = {"majority": [prior] * len(test)}
+        if alone := next((run.without_llm for name, run in runs.items() if "@" not in name), None):
+            baselines["no-llm"] = alone
+        return {
+            "schema_version": 1,
+            "setup": self._setup(),
+            "baselines": {
+                name: {"final": self._scores(list(map(_from_probability, test, chances)), knn.get("final"))}
+                for name, chances in baselines.items()
+            },
+            "policies": {name: self._policy(run, knn) for name, run in runs.items()},
+        }
+
+    def _setup(self) -> dict[str, Any]:
+        split, settings = self._split, self._settings
+        known = {case.event.pair.hash for case in self._known}
+        return {
+            "llm": settings.llm.model_name,
+            "prompt_version": wording_for(settings).version,
+            "embedder": settings.embedder.model,
+            "pool": len(split.pool),
+            "train": len(split.trials) + len(split.late_pool),
+            "trials": len(split.trials),
+            "epochs": split.epochs,
+            "test": len(split.test),
+            "test_pairs_also_labelled": sum(case.event.pair.hash in known for case in split.test),
+            "settings": settings.model_dump(mode="json", include={"selection", "bandit", "calibration", "skip"}),
+        }
+
+    def _policy(self, run: Run, knn: Mapping[str, Sequence[Guess | None]]) -> dict[str, Any]:
+        answers = _answers(zip(self._split.test, run.test, strict=True))
+        calls = [decision.llm for decision in run.test if decision and decision.llm]
+        return {
+            **{name: self._scores(guesses, knn.get(name)) for name, guesses in answers.items()},
+            "skipped_share": answers["llm"].count(None) / len(run.test),
+            "tokens": {
+                "prompt": sum(call.prompt_tokens for call in calls),
+                "completion": sum(call.completion_tokens for call in calls),
+            },
+            "learning_curve": _learning_curve(_answers(run.trials)["llm"]),
+            "cost_curve": self._cost_curve(run),
+        }
+
+    def _scores(self, guesses: Sequence[Guess | None], knn: Sequence[Guess | None] | None) -> dict[str, Any]:
+        made = [guess for guess in guesses if guess]
+        groups = {
+            kind: {
+                name: score([guess for guess, group in zip(guesses, names, strict=True) if guess and group == name])
+                for name in sorted(set(names))
+            }
+            for kind, names in self._groups.items()
+        }
+        versus = paired_difference(guesses, knn) if knn else None
+        return {**score(made), "versus_knn": versus, **groups, "reliability": reliability(made)}
+
+    def _cost_curve(self, run: Run) -> list[dict[str, float]]:
+        """Final accuracy if the pairs that the evidence is surest of went without a call."""
+        if not run.without_llm:
+            return []
+        test = self._split.test
+        surest_first = np.argsort(-np.abs(np.array(run.without_llm) - 0.5), kind="stable")
+        alone = np.array([guess.right for guess in map(_from_probability, test, run.without_llm)])[surest_first]
+        final = np.array([guess.right for guess in map(_guess, test, run.test)])[surest_first]
+        asked = np.array([not decision or bool(decision.llm) for decision in run.test])[surest_first]
+        cuts = sorted({len(test) * step // _CURVE_POINTS for step in range(_CURVE_POINTS + 1)})
+        return [
+            {
+                "call_share": float(asked[cut:].sum() / len(test)),
+                "accuracy": float((alone[:cut].sum() + final[cut:].sum()) / len(test)),
+            }
+            for cut in cuts
+        ]
+
+
+def _learning_curve(guesses: Sequence[Guess | None]) -> list[dict[str, float]]:
+    """The LLM's accuracy on each stretch of trials, scored before they were learned from."""
+    width = max(100, len(guesses) // _CURVE_POINTS)
+    stretches = [
+        (end, [g.right for g in guesses[end - width : end] if g]) for end in range(width, len(guesses) + 1, width)
+    ]
+    return [{"trials": end, "accuracy": sum(rights) / len(rights)} for end, rights in stretches if rights]

@@ -1,0 +1,1 @@
+"""JSON Lines, CSV, TSV and Parquet, as people really save them."""

@@ -1,0 +1,37 @@
+"""Where torch models run, in what precision, and how they are loaded."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import transformers
+
+from streamer.errors import Stop
+from streamer.settings import Precision
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def dtype_for(precision: Precision, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bfloat16" else torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def loading(setting: str, model: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise Stop(f"{setting}: cannot load '{model}'. Give a hub name or a model folder. ({cause})") from None

@@ -1,0 +1,129 @@
+"""Reads the label in a chat model's reply, and its probability. When in doubt, there is no label."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from streamer.events import LABELS, Label
+
+_FLAGS = re.IGNORECASE | re.DOTALL
+_NOT_THE_ANSWER = re.compile(r"<(think|thinking|reasoning|query|ad)>.*?(</\1>|\Z)|\A.*</think>", _FLAGS)
+_TAGGED = re.compile(r"<\s*label\s*>([^<]*)(?=<\s*/|\Z)", _FLAGS)
+_LINE = re.compile(r"[^\n]+")
+_SENTENCE = re.compile(r"[^.!?;\n]+[.!?;]?")
+_HEDGE = re.compile(
+    r"\?|\b(if|whether|either|or|nor|may|maybe|might|could|perhaps|possibly|partly|partially|somewhat|"
+    r"unclear|unsure|uncertain|but|however|claims?|says?|states?)\b",
+    _FLAGS,
+)
+_NEGATION = re.compile(r"\b(not|no|never|cannot|doubt|hardly|nothing|neither)\b|n['’]t", _FLAGS)
+_CONCLUSION = re.compile(r"\W*(so|therefore|thus|hence|overall|in conclusion|final)\b", _FLAGS)
+_DRESS = r"[\W_]*"  # emphasis, quotes and punctuation
+
+
+class Token(NamedTuple):
+    text: str
+    logprob: float
+    alternatives: Mapping[str, float]
+
+
+class Mention(NamedTuple):
+    label: Label
+    start: int
+
+
+class VerdictReader:
+    def __init__(self, words: Mapping[Label, str]) -> None:
+        self._words = {label: word.lower() for label, word in words.items()}
+        self._spellings = {label: [word] for label, word in self._words.items()}
+        self._spellings["irrelevant"] += [no + self._words["relevant"] for no in ("not ", "not_", "non-")]
+        either = "|".join(map(re.escape, sorted(self._words.values(), key=len, reverse=True)))
+        answer = rf"(?P<answer>(?P<negated>no[tn]{_DRESS})?(?P<word>{either}))(?![^\W_])"
+        heading = rf"(?:(?:final )?(?:label|answer|verdict|classification|decision){_DRESS}[:=]{_DRESS})?"
+        self._alone = re.compile(rf"{_DRESS}{heading}{answer}[^\w?]*_*", _FLAGS)
+        self._opening = re.compile(rf"{_DRESS}{heading}{answer}[*_\"'`]*(?:[.,:]|\s+[-–—(]|\s+because)", _FLAGS)
+        self._stated = re.compile(
+            rf"\b(?:is|are|as|it's)(?P<contracted>n['’]t)?:? (?:(?:clearly|highly|therefore) )?{_DRESS}{answer}",
+            _FLAGS,
+        )
+
+    def label(self, reply: str, ad: str = "") -> Label | None:
+        mention = self._find(reply, ad)
+        return mention.label if mention else None
+
+    def probability(self, tokens: Sequence[Token], label: Label, ad: str = "") -> float | None:
+        """P(relevant): each label's mass, over all its spellings, where the reply commits to one."""
+        reply = "".join(token.text for token in tokens)
+        mention = self._find(reply, ad)
+        if not mention or mention.label != label:
+            return None
+        # The label may share a token with the tag or emphasis before it, so rivals branch off from there on.
+        lead = len(re.sub(r"[\W_]*\Z", "", reply[: mention.start]))
+        mass = dict.fromkeys(LABELS, 0.0)
+        reach, end = 1.0, 0
+        for token in tokens:
+            start, end = end, end + len(token.text)
+            if end <= lead:
+                continue
+            for text, logprob in token.alternatives.items():
+                rival = reply[:start] + text
+                if text != token.text and rival.startswith(reply[:lead]) and (side := self._side(rival[lead:])):
+                    mass[side] += reach * math.exp(min(logprob, 0))
+            reach *= math.exp(min(token.logprob, 0))
+            if side := self._side(reply[lead:end]):
+                if side != label or not reach:
+                    return None
+                mass[label] += reach
+                if not token.alternatives:
+                    return reach if label == "relevant" else 1 - reach
+                return mass["relevant"] / sum(mass.values())
+        return None
+
+    def _side(self, text: str) -> Label | None:
+        """The one label that `text` spells, or starts to."""
+        letters = re.sub(rf"\A{_DRESS}", "", text).lower()
+        sides = [
+            label
+            for label, spellings in self._spellings.items()
+            if any(word.startswith(letters) or re.match(rf"{re.escape(word)}\b", letters) for word in spellings)
+        ]
+        return sides[0] if len(sides) == 1 else None
+
+    def _find(self, reply: str, ad: str) -> Mention | None:
+        # Blanking keeps positions. An echo of the ad is the advertiser speaking, not the model.
+        text = _NOT_THE_ANSWER.sub(lambda match: " " * len(match[0]), reply)
+        if tagged := [tag for tag in _TAGGED.finditer(text) if tag[1].strip()]:
+            return _agreed([self._mention(self._alone.fullmatch(text, *tag.span(1))) for tag in tagged])
+        if len(ad.split()) > 1:
+            text = text.replace(ad, " " * len(ad))
+        lines = [line.span() for line in _LINE.finditer(text) if line[0].strip()]
+        if alone := [found for span in lines if (found := self._mention(self._alone.fullmatch(text, *span)))]:
+            return _agreed(alone)
+        statements = list(self._statements(text, ad.lower()))
+        if statements and statements[-1][1]:
+            return statements[-1][0]
+        return _agreed([mention for mention, _ in statements])
+
+    def _statements(self, text: str, ad: str) -> Iterator[tuple[Mention | None, bool]]:
+        """What each sentence that names a label says, if it is sure, and whether it is a conclusion."""
+        for number, sentence in enumerate(_SENTENCE.finditer(text)):
+            match = self._stated.search(text, *sentence.span())
+            if number == 0:
+                match = self._opening.match(text, *sentence.span()) or match
+            if match:
+                echoed = " ".join(text[sentence.start() : match.end()].lower().split()[-3:]) in ad
+                doubted = _HEDGE.search(sentence[0]) or _NEGATION.search(text, sentence.start(), match.start())
+                yield None if doubted or echoed else self._mention(match), bool(_CONCLUSION.match(sentence[0]))
+
+    def _mention(self, match: re.Match[str] | None) -> Mention | None:
+        if not match:
+            return None
+        negated = bool(match["negated"]) != bool(match.groupdict().get("contracted"))
+        relevant = (match["word"].lower() == self._words["relevant"]) != negated
+        return Mention("relevant" if relevant else "irrelevant", match.start("answer"))
+
+
+def _agreed(mentions: Sequence[Mention | None]) -> Mention | None:
+    """The first mention, since later ones only repeat it and their probabilities say nothing."""
+    return mentions[0] if len({mention and mention.label for mention in mentions}) == 1 else None

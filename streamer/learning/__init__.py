@@ -1,0 +1,1 @@
+"""From expert label to model."""

@@ -1,0 +1,94 @@
+"""A replica on disk: one SQLite file, in which a commit is a checkpoint.
+
+Invariants:
+- The records, the pool, the sums and the offset are committed together, so the file is always the replica at one
+  offset, and a checkpoint costs what has changed rather than what is there.
+- Every row carries a checksum. A file that fails them, or belongs to another log, is discarded whole: the log
+  holds everything that it did.
+"""
+
+import sqlite3
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+import structlog
+from pydantic import BaseModel
+
+log = structlog.get_logger()
+
+FORMAT_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS header (body BLOB, sums BLOB, crc INTEGER CHECK (crc = checksum(body, sums)));
+CREATE TABLE IF NOT EXISTS records (
+    slot INTEGER PRIMARY KEY, id TEXT UNIQUE, body BLOB, outcome BLOB,
+    crc INTEGER CHECK (crc = checksum(slot, id, body, outcome)));
+CREATE INDEX IF NOT EXISTS with_outcome ON records (slot) WHERE outcome IS NOT NULL;
+"""
+
+
+class Header(BaseModel):
+    format_version: int = FORMAT_VERSION
+    topic_id: str
+    generation: str
+    offset: int = 0
+    tallies: dict[str, int] = {}
+    written_at: float = 0
+
+
+def _checksum(*values: object) -> int:
+    crc = 0
+    for value in values:
+        crc = zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), crc)
+    return crc
+
+
+def _connect(path: Path | None) -> sqlite3.Connection:
+    db = sqlite3.connect(path or ":memory:", check_same_thread=False)
+    db.create_function("checksum", -1, _checksum, deterministic=True)
+    return db
+
+
+class Checkpoint:
+    def __init__(self, folder: Path | None, fresh: Header) -> None:
+        """With no folder, the replica lives in memory."""
+        path = None
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            path = folder / "checkpoint.sqlite"
+            if path.exists() and (problem := _problem(path, fresh)):
+                log.warning("discarding the checkpoint and rebuilding from the log", reason=problem)
+            if not path.exists() or problem:
+                for file in folder.iterdir():
+                    file.unlink()
+        self.db = _connect(path)
+        self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+        body, sums = self.db.execute("SELECT body, sums FROM header").fetchone() or (None, None)
+        self.header = Header.model_validate_json(body) if body else fresh
+        self.sums: bytes | None = sums
+
+    def commit(self, header: Header, sums: bytes) -> None:
+        self.db.execute("DELETE FROM header")
+        self.db.execute("INSERT INTO header VALUES (?1, ?2, checksum(?1, ?2))", [header.model_dump_json(), sums])
+        self.db.commit()
+        self.header, self.sums = header, None
+
+
+def _problem(path: Path, wanted: Header) -> str | None:
+    try:
+        with closing(_connect(path)) as db:
+            (body,) = db.execute("SELECT body FROM header").fetchone() or ("",)
+            header = Header.model_validate_json(body)
+            if header.format_version != FORMAT_VERSION:
+                return f"it has format {header.format_version}, and this release reads {FORMAT_VERSION}"
+            if header.generation != wanted.generation:
+                return "it was made with another embedder"
+            if header.topic_id != wanted.topic_id:
+                return "it belongs to another model-updates topic, or to one that was since recreated"
+            # quick_check also evaluates each row's checksum constraint.
+            sound = db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+            if sound and db.execute("SELECT count(*) FROM records").fetchone() == (header.tallies.get("records", 0),):
+                return None
+    except (sqlite3.DatabaseError, ValueError):
+        pass
+    return "it is truncated or corrupt"

@@ -1,0 +1,179 @@
+"""The model as a function of the log.
+
+Invariants:
+- Applying a record replaces whatever its key contributed. So the state depends only on the last record of each
+  key: not on what was seen twice, or never seen because of compaction.
+- One thread applies, refits and checkpoints. Others read under `pool.lock`, or take `model`, which is immutable.
+"""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+import structlog
+
+from streamer.errors import Stop
+from streamer.labeling.calibration import Calibrator, Outcome, voice
+from streamer.labeling.prompt import wording_for
+from streamer.learning import reward
+from streamer.learning.checkpoint import Checkpoint, Header
+from streamer.learning.updates import Update, read_update
+from streamer.selection.features import Features
+from streamer.selection.pool import Pool
+from streamer.selection.ridge import Fit, Ridge
+from streamer.selection.upkeep import IndexUpkeep
+from streamer.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Entry(NamedTuple):
+    offset: int
+    key: str
+    value: bytes | None
+
+
+@dataclass(frozen=True)
+class Model:
+    version: int  # the offset of the log that it reflects
+    fit: Fit
+    calibrator: Calibrator
+    digest: int  # of the exact sums behind θ, and small enough to be a metric
+
+
+class Replica:
+    def __init__(
+        self, settings: Settings, dimension: int, generation: str, topic_id: str = "", folder: Path | None = None
+    ) -> None:
+        self.generation = generation
+        self._settings = settings
+        self._voice = voice(settings.llm.model_name, wording_for(settings).version)
+        self._checkpoint = Checkpoint(folder, Header(topic_id=topic_id, generation=generation))
+        self._db = self._checkpoint.db
+        self.offset = self._checkpoint.header.offset
+        self.tallies = Counter(self._checkpoint.header.tallies)
+        self.pool = Pool(self._db, dimension)
+        self.upkeep = IndexUpkeep(self.pool, folder)
+        self._features = Features(dimension)
+        self._ridge = Ridge(self._features.size)
+        if self._checkpoint.sums:
+            self._ridge.sums += np.frombuffer(self._checkpoint.sums).reshape(self._ridge.sums.shape)
+        else:
+            self.checkpoint()
+        self._learned = False
+        self.model = self._fit()
+
+    @property
+    def last_checkpoint(self) -> Header:
+        return self._checkpoint.header
+
+    def apply(self, entries: Iterable[Entry]) -> int:
+        """Returns how many were malformed."""
+        lessons: list[tuple[reward.Lesson, int]] = []
+        refused = 0
+        with self.pool.lock:
+            for entry in entries:
+                if entry.offset < self.offset:
+                    continue
+                new = self._read(entry)
+                refused += entry.value is not None and not new
+                for record, direction in ((self._remove(entry.key), -1), (new, 1)):
+                    if record:
+                        self.tallies.update(dict.fromkeys(["records", *reward.tallies(record)], direction))
+                        self._learned |= record.trial is not None
+                        lessons += [(taught, direction)] if (taught := reward.lesson(record)) else []
+                if new:
+                    self._insert(entry.offset, new)
+                self.offset = entry.offset + 1
+            self.pool.index_new()
+        if lessons:
+            rows, rewards, directions = zip(*((*taught, direction) for taught, direction in lessons), strict=True)
+            self._ridge.add(np.array(rows), np.array(rewards), np.array(directions))
+        return refused
+
+    def skip_to(self, offset: int) -> None:
+        """Pass offsets that hold no record: transaction markers, and aborted or compacted records."""
+        self.offset = max(self.offset, offset)
+
+    def refit(self) -> None:
+        self.model = self._fit() if self._learned else replace(self.model, version=self.offset)
+        self._learned = False
+
+    def checkpoint(self) -> None:
+        now = {"offset": self.offset, "tallies": dict(self.tallies), "written_at": time.time()}
+        with self.pool.lock:
+            self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), self._ridge.sums.tobytes())
+
+    def close(self) -> None:
+        with self.pool.lock:
+            self._db.close()
+
+    def records(self, keys: Collection[str]) -> dict[str, Update]:
+        """The records of those keys that have one, less their vectors, which the pool keeps."""
+        query = "SELECT id, body FROM records WHERE id IN (SELECT value FROM json_each(?))"
+        with self.pool.lock:
+            rows = self._db.execute(query, [orjson.dumps(list(keys)).decode()]).fetchall()
+        return {key: read_update(body) for key, body in rows}
+
+    def __iter__(self) -> Iterator[Update]:
+        return (read_update(body) for (body,) in self._db.execute("SELECT body FROM records ORDER BY slot"))
+
+    def _read(self, entry: Entry) -> Update | None:
+        """An unusable record empties its key, as it would for a replica that compaction left nothing else."""
+        if entry.value is None:
+            return None
+        try:
+            update = read_update(entry.value)
+        except ValueError:
+            return self._refuse(entry)
+        if update.generation != self.generation:
+            raise Stop(
+                f"model-updates was built with another embedder (generation {update.generation}; this worker's is "
+                f"{self.generation}). Restore the embedder settings, or run `streamer migrate` with the new ones."
+            )
+        features = update.trial.features if update.trial else None
+        whole = (
+            update.event_id == entry.key
+            and len(update.vectors or b"") == (4 * self.pool.dimension if update.pair else 0)
+            and (features is None or len(features) == 2 * self._features.size)
+        )
+        return update if whole else self._refuse(entry)
+
+    def _refuse(self, entry: Entry) -> Update | None:
+        log.error("refusing a malformed record of model-updates", offset=entry.offset)
+        return None
+
+    def _remove(self, key: str) -> Update | None:
+        rows = self._db.execute("DELETE FROM records WHERE id = ? RETURNING body", [key]).fetchall()
+        if not rows:
+            return None
+        self.pool.remove(key)
+        return read_update(rows[0][0])
+
+    def _insert(self, slot: int, update: Update) -> None:
+        outcome = reward.outcome(update)
+        body = update.model_copy(update={"vectors": None}).to_json()
+        self._db.execute(
+            "INSERT INTO records VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))",
+            [slot, update.event_id, body, orjson.dumps(tuple(outcome)) if outcome else None],
+        )
+        if update.judgment.label and update.pair and update.vectors:
+            self.pool.add(slot, update.event_id, update.pair, update.judgment.label, update.vectors)
+
+    def _fit(self) -> Model:
+        latest = "SELECT outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
+        with self.pool.lock:
+            rows = self._db.execute(latest, [self._settings.calibration.window]).fetchall()
+        outcomes = [Outcome(*orjson.loads(row)) for (row,) in reversed(rows)]
+        return Model(
+            version=self.offset,
+            fit=self._features.fit(self._ridge.sums, self.tallies["rewarded"], self._settings.bandit),
+            calibrator=Calibrator.fit(outcomes, self._voice, self._settings),
+            digest=int(hashlib.sha256(self._ridge.sums.tobytes()).hexdigest()[:12], 16),
+        )

@@ -1,0 +1,62 @@
+"""What one record of the log contributes to the model."""
+
+from typing import NamedTuple
+
+from streamer.events import Answer, Label, sign
+from streamer.labeling.calibration import Outcome, answer_inputs, voice
+from streamer.learning.updates import SkipReason, Update
+from streamer.selection.features import Features
+from streamer.vectors import Floats, unpack
+
+
+class Lesson(NamedTuple):
+    row: Floats
+    rewards: tuple[float, float]
+
+
+def rewards(answer: Answer, truth: Label) -> tuple[float, float]:
+    """Continuous, then discrete. The first is the probability given to the *expert's* label."""
+    matched = float(answer.label == truth)
+    if answer.probability is None:
+        return matched, matched
+    return answer.probability if truth == "relevant" else 1 - answer.probability, matched
+
+
+def skip_reason(update: Update) -> SkipReason | None:
+    """Why a labelled decision earns no reward."""
+    trial, pair = update.trial, update.pair
+    if not trial or not pair or not update.judgment.label:
+        return None
+    if pair.hash != trial.pair.hash:
+        return "pair_changed"
+    if trial.decided_by != "llm":
+        return "not_decided_by_llm"
+    if trial.shown is None:
+        return "demonstration_changed"
+    return None if trial.shown else "no_demonstrations"
+
+
+def lesson(update: Update) -> Lesson | None:
+    trial, truth = update.trial, update.judgment.label
+    if not (trial and trial.llm and trial.features and truth) or skip_reason(update):
+        return None
+    return Lesson(Features.leaning(unpack(trial.features), sign(truth)), rewards(trial.llm, truth))
+
+
+def outcome(update: Update) -> Outcome | None:
+    trial, truth = update.trial, update.judgment.label
+    if not (trial and truth) or trial.decided_by == "expert" or skip_reason(update) == "pair_changed":
+        return None
+    if not trial.llm:
+        return Outcome(truth == "relevant", trial.evidence, None, {})
+    speaker = voice(trial.llm.model, trial.llm.prompt_version)
+    return Outcome(truth == "relevant", trial.evidence, speaker, answer_inputs(trial.llm))
+
+
+def tallies(update: Update) -> list[str]:
+    """The counts that this record adds one to."""
+    if not update.judgment.label:
+        return ["retracted"]
+    if not update.trial:
+        return ["seeded" if update.pair else "waiting"]
+    return [skip_reason(update) or "rewarded"]

@@ -1,0 +1,49 @@
+"""Policies that learn nothing."""
+
+import random
+from dataclasses import dataclass
+
+from streamer.events import LABELS
+from streamer.selection.policy import Belief, Pick, best_last
+from streamer.selection.pool import Pool, distinct
+from streamer.selection.situation import Situation
+
+
+class NoDemonstrations:
+    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+        return []
+
+
+@dataclass(frozen=True)
+class Nearest:
+    per_label: int
+
+    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+        return best_last(map(Pick, situation.shortlist, situation.similarities.tolist()), self.per_label)
+
+
+@dataclass(frozen=True)
+class Static:
+    """The same demonstrations for every pair: the oldest of each label, alternating."""
+
+    pool: Pool
+    per_label: int
+
+    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+        oldest = (self.pool.after(-1, label, 4 * self.per_label) for label in LABELS)
+        ranks = {member: rank for members in oldest for rank, member in enumerate(members)}
+        return best_last((Pick(m, -ranks[m]) for m in distinct(ranks, situation.own)), self.per_label)
+
+
+@dataclass(frozen=True)
+class Random:
+    """Draws from the whole pool, the same way whenever the event is retried."""
+
+    pool: Pool
+    per_label: int
+    seed: int
+
+    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+        rng = random.Random(f"{self.seed}:{situation.own.id}")
+        drawn = [m for label in LABELS for m in self.pool.sample(label, 2 * self.per_label + 2, rng)]
+        return best_last((Pick(m, rng.random()) for m in distinct(drawn, situation.own)), self.per_label)

@@ -1,0 +1,50 @@
+"""Lexical retrieval by SQLite's BM25, which takes new members one at a time."""
+
+import sqlite3
+
+from streamer.events import LABELS, Pair
+from streamer.selection.policy import Belief, Pick, best_last
+from streamer.selection.pool import Pool, distinct
+from streamer.selection.situation import Situation
+from streamer.selection.text import terms
+
+_MAX_TERMS = 64
+
+
+class Bm25:
+    def __init__(self, pool: Pool, per_label: int) -> None:
+        self._pool = pool
+        self._per_label = per_label
+        self._indexed = dict.fromkeys(LABELS, -1)
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        self._db.execute("CREATE VIRTUAL TABLE texts USING fts5(words, label UNINDEXED)")
+        with pool.lock:
+            self._index_new()
+
+    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+        self._index_new()
+        # Terms hold only letters and digits, so quoting makes them plain text to FTS5.
+        words = list(dict.fromkeys(_terms(situation.pair)))[:_MAX_TERMS]
+        match = " OR ".join(f'"{word}"' for word in words) or '""'
+        scores: dict[int, float] = {}
+        for label in LABELS:
+            scores.update(
+                self._db.execute(
+                    "SELECT rowid, -rank FROM texts(?) WHERE label = ? ORDER BY rank LIMIT ?",
+                    [match, label, 4 * self._per_label + 8],
+                )
+            )
+        # Where too few members share a word, neighbours fill the prompt.
+        members = distinct(self._pool.at(list(scores)) + situation.shortlist, situation.own)
+        return best_last((Pick(member, scores.get(member.slot, 0.0)) for member in members), self._per_label)
+
+    def _index_new(self) -> None:
+        for label in LABELS:
+            while members := self._pool.after(self._indexed[label], label, 1_000):
+                rows = [(member.slot, " ".join(_terms(member.pair)), label) for member in members]
+                self._db.executemany("INSERT INTO texts (rowid, words, label) VALUES (?, ?, ?)", rows)
+                self._indexed[label] = members[-1].slot
+
+
+def _terms(pair: Pair) -> list[str]:
+    return terms(f"{pair.query} {pair.ad}")

@@ -1,0 +1,25 @@
+"""Policies by name."""
+
+from streamer.selection.bandit import Bandit
+from streamer.selection.baselines import Nearest, NoDemonstrations, Random, Static
+from streamer.selection.bm25 import Bm25
+from streamer.selection.policy import Policy
+from streamer.selection.pool import Pool
+from streamer.settings import Settings
+
+
+def make_policy(settings: Settings, pool: Pool) -> Policy:
+    per_label = settings.selection.per_label
+    match settings.selection.policy:
+        case "bandit":
+            return Bandit(pool, per_label, settings.bandit)
+        case "knn":
+            return Nearest(per_label)
+        case "bm25":
+            return Bm25(pool, per_label)
+        case "random":
+            return Random(pool, per_label, settings.selection.seed)
+        case "static":
+            return Static(pool, per_label)
+        case "none":
+            return NoDemonstrations()

@@ -1,0 +1,77 @@
+"""The bandit's features: x = [e_s, e_a, e_m], where e_m is `e_s * e_a` and then some scalars.
+
+The last scalars are *signed*: multiplied by the pair's label, ±1. A trial is learned from in hindsight, with the
+expert's label. When selecting, the label is unknown, and since the model is linear its expectation (the *lean*)
+takes its place. This spares the bandit from learning relevance itself through noisy rewards: it only learns which
+demonstrations sway the LLM, and which way.
+"""
+
+import math
+
+import numpy as np
+
+from streamer.events import Evidence
+from streamer.selection.ridge import Fit, solve
+from streamer.selection.situation import Candidates
+from streamer.settings import BanditSettings
+from streamer.vectors import Floats, joined
+
+# Stored rows have this layout. A change needs a new version, which makes a new generation of the log.
+VERSION = 1
+_PLAIN = 6
+_SIGNED = 13
+
+
+class Features:
+    def __init__(self, dimension: int) -> None:
+        self._dimension = dimension
+        self.size = 3 * dimension + _PLAIN + _SIGNED
+        self.state, self.action, self.mutual = (slice(n * dimension, (n + 1) * dimension) for n in range(3))
+        self.intercept, self.similarity = 3 * dimension, 3 * dimension + 1
+        self._scale = math.sqrt(dimension)  # gives e_m about the length of e_s and e_a
+
+    def rows(self, vectors: Floats, evidence: Evidence, candidates: Candidates, lean: float) -> Floats:
+        """One row for each candidate."""
+        state, actions = joined(vectors), joined(candidates.vectors)
+        # Each of the candidates' two texts against each of the pair's.
+        (same_query, query_to_ad), (ad_to_query, same_ad) = np.einsum("ncd,sd->csn", candidates.vectors, vectors)
+        label, similarity, cosine = candidates.signs, actions @ state, candidates.cosines()
+        ones: Floats = np.ones(len(actions))
+        plain = [ones, similarity, same_query, cosine, label, label * cosine]
+        # The first three are the same for every candidate. They explain what the LLM would say anyway.
+        signed = [ones, ones * evidence["cosine"], ones * evidence["overlap"]]
+        signed += [similarity, same_query, query_to_ad, ad_to_query, cosine, candidates.overlaps]
+        signed += [label, label * similarity, label * same_query, label * same_ad]
+        rows = np.empty((len(actions), self.size), dtype=np.float32)
+        rows[:, self.state] = state
+        rows[:, self.action] = actions
+        rows[:, self.mutual] = np.clip(actions * (state * self._scale), -7, 7)
+        rows[:, self.intercept :] = np.array(plain + signed).T
+        return self.leaning(rows, lean)
+
+    @staticmethod
+    def leaning(rows: Floats, lean: float) -> Floats:
+        rows[..., -_SIGNED:] *= lean
+        return rows
+
+    def trial_row(self, vectors: Floats, evidence: Evidence, shown: Candidates) -> Floats:
+        """One row for a whole prompt, as if the pair were relevant. Later demonstrations weigh more."""
+        weights = np.arange(1, len(shown.signs) + 1)
+        row: Floats = weights @ self.rows(vectors, evidence, shown, lean=1) / weights.sum()
+        return row
+
+    def fit(self, sums: Floats, rows: int, settings: BanditSettings) -> Fit:
+        prior = np.zeros(self.size)
+        prior[self.similarity] = settings.similarity_prior
+        lambdas = [settings.lambda_state, settings.lambda_action, settings.lambda_mutual, settings.lambda_scalars]
+        penalties = np.repeat(np.array(lambdas, dtype=float), [self._dimension] * 3 + [_PLAIN + _SIGNED])
+        blocks = [self.state, self.action, slice(self.mutual.start, None)]
+        return solve(
+            sums, settings.reward, prior, penalties, blocks if settings.fit == "block" else [slice(None)], rows
+        )
+
+    def best_direction(self, theta: Floats, vectors: Floats) -> Floats:
+        """The terms of x·θ that are linear in e_a, as a vector to search the whole pool with."""
+        weights = theta[self.mutual] * self._scale + theta[self.similarity]
+        direction: Floats = (theta[self.action] + weights * joined(vectors)).astype(np.float32)
+        return direction

@@ -1,0 +1,41 @@
+"""The interface of a selection policy."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from streamer.selection.pool import Member
+from streamer.selection.ridge import Fit
+from streamer.selection.situation import Situation
+
+
+class Pick(NamedTuple):
+    member: Member
+    score: float
+    bonus: float = 0.0  # the part of the score that is the confidence term
+
+
+@dataclass(frozen=True)
+class Belief:
+    """What has been learned so far, as it bears on one pair."""
+
+    fit: Fit
+    lean: float = 0.0  # the expected label, from -1 (irrelevant) to 1
+    explore: bool = False
+
+
+class Policy(Protocol):
+    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+        """Distinct demonstrations in prompt order, none of them the pair itself. Needs the pool's lock."""
+
+
+def best_last(picks: Iterable[Pick], per_label: int) -> list[Pick]:
+    """The best of each label, ordered so that the best of all is next to the question."""
+    taken: Counter[str] = Counter()
+    chosen = []
+    for pick in sorted(picks, key=lambda pick: (-pick.score, pick.member.slot)):
+        taken[pick.member.label] += 1
+        if taken[pick.member.label] <= per_label:
+            chosen.append(pick)
+    return chosen[::-1]

@@ -1,0 +1,54 @@
+"""Ridge regression over sums that rows can join and leave.
+
+Invariant: rows and rewards are fixed-point (see `streamer.vectors`), so the sums are exact, and depend only on
+which rows are in them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+
+from streamer.settings import Reward
+from streamer.vectors import Floats, snap
+
+REWARDS: tuple[Reward, ...] = get_args(Reward)
+
+
+@dataclass(frozen=True)
+class Fit:
+    theta: Floats
+    factor: Floats  # lower Cholesky factor of A
+    rows: int
+
+    def confidence(self, features: Floats) -> Floats:
+        """√(xᵀA⁻¹x) for each row."""
+        whitened = solve_triangular(self.factor, features.T, lower=True, check_finite=False)
+        widths: Floats = np.linalg.norm(whitened, axis=0)
+        return widths
+
+
+class Ridge:
+    """Holds Σ x [x, r]ᵀ with a column for each kind of reward, so that no setting outdates a checkpoint."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.sums: Floats = np.zeros((size, size + len(REWARDS)))
+
+    def add(self, rows: Floats, rewards: Floats, signs: Floats) -> None:
+        """Rows with sign -1 are taken out. Raises ValueError, and changes nothing, on NaN."""
+        both = snap(np.hstack([rows, rewards])).astype(np.float64)
+        self.sums += (both[:, : self.size] * signs[:, None]).T @ both
+
+
+def solve(sums: Floats, reward: Reward, prior: Floats, penalties: Floats, blocks: Sequence[slice], rows: int) -> Fit:
+    """θ = θ₀ + A⁻¹ Σ x (r − x·θ₀), where A = diag(λ) + Σ x xᵀ with nothing outside the blocks."""
+    size = len(prior)
+    gram, moment = sums[:, :size], sums[:, size + REWARDS.index(reward)]
+    matrix = np.diag(penalties)
+    for block in blocks:
+        matrix[block, block] += gram[block, block]
+    factor = cholesky(matrix, lower=True, check_finite=False)
+    return Fit(prior + cho_solve((factor, True), moment - gram @ prior, check_finite=False), factor, rows)

@@ -1,0 +1,93 @@
+"""Rebuilds the pool's indexes as it grows and churns, beside the ones in use, and keeps them on disk.
+
+A saved index holds log offsets, so it stays valid for its log whatever checkpoint it is loaded with.
+"""
+
+import hashlib
+import random
+from pathlib import Path
+
+import numpy as np
+import structlog
+
+from streamer.events import LABELS, Label
+from streamer.selection.index import EXACT_UP_TO, VectorIndex
+from streamer.selection.pool import Pool
+from streamer.vectors import Floats, joined
+
+log = structlog.get_logger()
+
+# A restart adds whatever came after the last rebuild, so growth between rebuilds bounds its time.
+_GROWTH = 1.3
+_DEPARTED_SHARE = 0.2
+_FORMAT = "index-v1"
+
+
+class IndexUpkeep:
+    def __init__(self, pool: Pool, folder: Path | None, exact_up_to: int = EXACT_UP_TO) -> None:
+        self._pool = pool
+        self._folder = folder
+        self._exact_up_to = exact_up_to
+        for label in LABELS:
+            pool.use(label, self._load(label) or VectorIndex.exact(pool.dimension))
+
+    def rebuild_due(self) -> None:
+        """Slow, and meant for a thread of its own: it holds the pool's lock only for moments."""
+        for label in LABELS:
+            with self._pool.lock:
+                size, index = self._pool.sizes[label], self._pool.indexes[label]
+                outgrown = size > max(self._exact_up_to, _GROWTH * index.built_size)
+                churned = len(index) - size > max(1_000, _DEPARTED_SHARE * size)
+            if outgrown or churned:
+                self._rebuild(label, size)
+
+    def _rebuild(self, label: Label, size: int) -> None:
+        if size > self._exact_up_to:
+            index = VectorIndex.approximate(self._sample(label, size), size)
+        else:
+            index = VectorIndex.exact(self._pool.dimension)
+        while self._pool.feed(index, label):
+            pass
+        index.built_size = len(index)
+        self._save(label, index)
+        self._pool.use(label, index)
+        log.info("index rebuilt", label=label, size=size, exact=size <= self._exact_up_to)
+
+    def _sample(self, label: Label, size: int) -> Floats:
+        rng = random.Random(size)
+        chunks = []
+        for _ in range(0, VectorIndex.sample_size(size), 500):
+            with self._pool.lock:
+                members = self._pool.sample(label, 500, rng)
+            chunks.append(joined(self._pool.vectors(members)))
+        return np.concatenate(chunks)
+
+    def _saved(self, label: Label) -> list[Path]:
+        return sorted(self._folder.glob(f"{_FORMAT}.{label}.*.faiss")) if self._folder else []
+
+    def _save(self, label: Label, index: VectorIndex) -> None:
+        if not self._folder:
+            return
+        for old in self._saved(label):
+            old.unlink()
+        partial = self._folder / "index.partial"
+        try:
+            index.save(partial)
+        except (OSError, RuntimeError):
+            partial.unlink(missing_ok=True)
+            log.warning("cannot save the index, so the next start is slower; is the disk full?", label=label)
+            return
+        partial.rename(self._folder / f"{_FORMAT}.{label}.{_checksum(partial)}.faiss")
+
+    def _load(self, label: Label) -> VectorIndex | None:
+        for path in self._saved(label):
+            if path.stem.endswith(_checksum(path)):
+                return VectorIndex.load(path)
+            log.warning("saved index is corrupt; rebuilding it", path=str(path))
+            path.unlink()
+        return None
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

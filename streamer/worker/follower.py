@@ -1,0 +1,106 @@
+"""Keeps the replica at the end of `model-updates`, and checkpoints it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import structlog
+
+from streamer.embedding.embedder import Embedder
+from streamer.errors import Stop
+from streamer.events import LABELS
+from streamer.learning.replica import Entry, Replica
+from streamer.learning.updates import generation_of
+from streamer.worker import metrics
+from streamer.worker.reader import Incoming, Reader
+from streamer.worker.role import Context, Problem, Role
+
+log = structlog.get_logger()
+
+_BATCH = 200  # applied under the lock that selection needs
+_REFIT_SECONDS = 0.5
+_CHECKPOINT_OFFSETS = 5_000  # keeps each commit brief during a bulk seeding
+
+
+def as_entry(record: Incoming) -> Entry:
+    return Entry(record.offset, (record.key or b"").decode(errors="replace"), record.value)
+
+
+class Follower(Role):
+    name = "follower"
+
+    def __init__(self, context: Context, embedder: Embedder, folder: Path) -> None:
+        super().__init__(context)
+        generation = generation_of(embedder.fingerprint)
+        self.log = self.topics.log
+        self.topics.check_log(self.log)
+        self.log_id = self.topics.id(self.log)
+        self.replica = Replica(self.settings, embedder.dimension, generation, self.log_id, folder)
+        self._start_line = self.topics.ends(self.log)[0]
+        if self.replica.offset > self.topics.ends(self.log, settled=False)[0]:
+            raise Stop(f"{self.log.name} is shorter than the checkpoint: Kafka lost data. Delete {folder} to go on.")
+        log.info("replica opened", offset=self.replica.offset, log_end=self._start_line, generation=generation)
+        self._moved = threading.Condition()
+        self._refit_at = 0.0
+        metrics.checkpoint_time.set_function(lambda: self.replica.last_checkpoint.written_at)
+        self._publish()
+
+    @property
+    def caught_up(self) -> bool:
+        return self.replica.model.version >= self._start_line
+
+    def wait_for(self, offset: int, seconds: float) -> bool:
+        with self._moved:
+            return self._moved.wait_for(lambda: self.replica.offset >= offset, seconds)
+
+    def serve(self) -> None:
+        with closing(self.kafka.consumer("replica")) as consumer:
+            reader = Reader(consumer, self.log.name)
+            reader.start([0], {0: self.replica.offset})
+            while self.running():
+                entries = [as_entry(record) for record in reader.read(_BATCH, 0.1)]
+                if reader.positions[0] < self.replica.offset:
+                    raise Stop(f"{self.log.name} was recreated or truncated. Restart to rebuild from it.")
+                metrics.records_refused.inc(self.replica.apply(entries))
+                self.replica.skip_to(reader.positions[0])
+                with self._moved:
+                    self._moved.notify_all()
+                self._maintain()
+            self.replica.checkpoint()
+            log.info("checkpoint written", offset=self.replica.offset)
+
+    def _maintain(self) -> None:
+        replica, now = self.replica, time.monotonic()
+        if replica.offset > replica.model.version and replica.offset >= self._start_line and now >= self._refit_at:
+            replica.refit()
+            # A wide embedder makes a refit slow; it still gets no more than a fifth of the time.
+            self._refit_at = now + max(_REFIT_SECONDS, 5 * (time.monotonic() - now))
+            self._publish()
+        last = replica.last_checkpoint
+        overdue = time.time() - last.written_at > self.settings.state.checkpoint_seconds
+        if overdue or replica.offset - last.offset > _CHECKPOINT_OFFSETS:
+            self.replica.checkpoint()
+
+    def _publish(self) -> None:
+        model = self.replica.model
+        metrics.model_digest.set(model.digest)
+        metrics.theta_norm.set(float(np.linalg.norm(model.fit.theta)))
+        metrics.calibrated.set(model.calibrator.with_llm is not None)
+        for label in LABELS:
+            metrics.pool_size.labels(label).set(self.replica.pool.sizes[label])
+        for state in metrics.RECORD_STATES:
+            metrics.records.labels(state).set(self.replica.tallies[state])
+        metrics.model_version.set(model.version)
+
+    def measure(self) -> None:
+        if self.topics.id(self.log) != self.log_id:
+            raise Stop(f"{self.log.name} was recreated. Restart to rebuild from it.")
+        metrics.replica_lag.set(max(0, self.topics.ends(self.log)[0] - self.replica.offset))
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        if not self.caught_up:
+            yield Problem(f"reading {self.log.name}: at {self.replica.offset:,} of {self._start_line:,}")

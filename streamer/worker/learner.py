@@ -1,0 +1,178 @@
+"""Joins expert labels to decisions, and writes `model-updates`. One learner is active; the rest stand by.
+
+Invariants:
+- A term starts by fencing the last learner and reading the log to its end, and reads it again after each write.
+  So every merge sees the key's latest record.
+- Labels wait until the ledger holds every decision that was there when the term began. Otherwise a label could be
+  logged without a decision that a later learner's ledger has already passed, and they would never meet.
+- Kafka commits first, then the ledger. What a crash between them repeats, merging ignores.
+"""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from datetime import timedelta
+from pathlib import Path
+
+import structlog
+from confluent_kafka import Consumer, TopicPartition
+
+from streamer.embedding.embedder import Embedder
+from streamer.errors import Reject
+from streamer.events import Decision, ExpertLabel, parse
+from streamer.learning.join import Joiner, Versioned, version_of
+from streamer.learning.ledger import Ledger, Place, Sighting, discard
+from streamer.worker import metrics
+from streamer.worker.archive import Archive
+from streamer.worker.follower import Follower
+from streamer.worker.kafka import Reconnect
+from streamer.worker.reader import Incoming, Reader
+from streamer.worker.role import Context, Role
+from streamer.worker.topics import Topic
+from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
+
+log = structlog.get_logger()
+
+GROUP = "learners"
+_LABEL_BATCH = 128
+_DECISION_BATCH = 2_000
+_UPKEEP_SECONDS = 5
+
+
+def labels_group(log_id: str) -> str:
+    """Progress through `expert-labels` belongs to one log: a new log replays them all."""
+    return f"labels-for-{log_id}"
+
+
+class Learner(Role):
+    name = "learner"
+
+    def __init__(self, context: Context, follower: Follower, embedder: Embedder, ledger_path: Path) -> None:
+        super().__init__(context)
+        self._follower = follower
+        self._window = timedelta(days=self.settings.worker.join_window_days)
+        self._joiner = Joiner(follower.replica, embedder, self._window)
+        self._ledger_path = ledger_path
+        self._inputs: dict[str, tuple[Topic, Reader]] = {}
+
+    def serve(self) -> None:
+        with closing(self.kafka.consumer(GROUP)) as election:
+            # Whoever is given the log's only partition is the learner. Nothing is read from it here.
+            election.subscribe([self.topics.log.name], on_assign=_hold)
+            while self.running():
+                if self._follower.caught_up and self._elected(election, 0.2):
+                    self._serve_term(election)
+                else:
+                    self.stopping.wait(0.1)
+
+    def _elected(self, election: Consumer, wait: float = 0) -> bool:
+        reader = Reader(election, self.topics.log.name)
+        for _ in reader.read(10, wait):
+            pass
+        return self.running() and bool(election.assignment())
+
+    def _serve_term(self, election: Consumer) -> None:
+        try:
+            with ExitStack() as stack:
+                stack.callback(self._step_down)
+                self._learn(election, stack)
+        except Redo as error:
+            raise Reconnect(str(error)) from None
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                raise
+            discard(self._ledger_path, str(error))
+
+    def _learn(self, election: Consumer, stack: ExitStack) -> None:
+        topics = self.topics
+        writer = Writer(self.kafka, "learner")
+        self._read_log_to_end(election)
+        identity = f"{self._follower.log_id} {topics.id(topics.decisions)}"
+        ledger = stack.enter_context(closing(Ledger(self._ledger_path, identity, self._window)))
+        archive = stack.enter_context(closing(Archive(self.kafka, topics.decisions.name)))
+        group = labels_group(self._follower.log_id)
+        decisions = Reader(stack.enter_context(closing(self.kafka.consumer("ledger"))), topics.decisions.name)
+        labels = Reader(stack.enter_context(closing(self.kafka.consumer(group))), topics.labels.name)
+        decisions.start(topics.partitions(topics.decisions), ledger.offsets)
+        partitions = topics.partitions(topics.labels)
+        labels.start(partitions, topics.committed(group, topics.labels, partitions, stable=True))
+        backlog = topics.ends(topics.decisions)
+        self._inputs = {"labels": (topics.labels, labels), "decisions": (topics.decisions, decisions)}
+        metrics.learner_active.set(1)
+        log.info("this worker is now the learner")
+
+        def fetch(event_ids: set[str]) -> list[Decision]:
+            return [found for found in archive.fetch(ledger.find(event_ids)) if found.event_id in event_ids]
+
+        next_upkeep = time.monotonic() + _UPKEEP_SECONDS
+        while self._elected(election):
+            seen = list(_sightings(decisions.read(_DECISION_BATCH, 0.05)))
+            ledger.add(seen)
+            records = list(labels.read(_LABEL_BATCH, 0)) if decisions.reached(backlog) else []
+            accepted, rejected = _sort_labels(records)
+            updates = self._joiner.merge(accepted, (sighting.event_id for sighting in seen), fetch)
+            if updates or records:
+                output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json()) for u in updates]
+                output += [dead_letter(topics.dead_letters.name, *rejection) for rejection in rejected]
+                writer.write(output, _progress(labels, records))
+                metrics.expert_labels.inc(len(accepted))
+                for record, error in rejected:
+                    metrics.dead_letters.labels("label", error.reason).inc()
+                    log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)
+                self._read_log_to_end(election)
+            if time.monotonic() > next_upkeep:
+                # A backlog of labels may still need decisions that stream time has passed.
+                if labels.reached(topics.ends(topics.labels)):
+                    ledger.expire(now_ms=round(time.time() * 1000))
+                ledger.commit()
+                for topic, reader in self._inputs.values():
+                    reader.start(topics.partitions(topic), {})
+                next_upkeep = time.monotonic() + _UPKEEP_SECONDS
+        ledger.commit()
+
+    def _read_log_to_end(self, election: Consumer) -> None:
+        end = self.topics.ends(self._follower.log, settled=False)[0]
+        while not self._follower.wait_for(end, 1):
+            if not self._elected(election):
+                raise Reconnect("no longer the learner")
+
+    def _step_down(self) -> None:
+        self._inputs = {}
+        metrics.learner_active.set(0)
+
+    def measure(self) -> None:
+        lags = dict.fromkeys(("labels", "decisions"), 0)
+        for name, (topic, reader) in self._inputs.items():
+            lags[name] = sum(max(0, end - reader.positions.get(p, 0)) for p, end in self.topics.ends(topic).items())
+        for name, lag in lags.items():
+            metrics.learner_lag.labels(name).set(lag)
+
+
+def _hold(consumer: Consumer, places: list[TopicPartition]) -> None:
+    consumer.incremental_assign(places)
+    consumer.pause(places)
+
+
+def _sightings(records: Iterator[Incoming]) -> Iterator[Sighting]:
+    """Decisions are keyed by `event_id`, so none has to be parsed until a label asks for it."""
+    for record in records:
+        event_id = (record.key or b"").decode(errors="replace")
+        yield Sighting(event_id, record.timestamp_ms, Place(record.partition, record.offset))
+
+
+def _sort_labels(records: list[Incoming]) -> tuple[list[Versioned], list[tuple[Incoming, Reject]]]:
+    accepted, rejected = [], []
+    for record in records:
+        try:
+            label = parse(ExpertLabel, record.value)
+            accepted.append((label, version_of(label, record.timestamp_ms, record.partition, record.offset)))
+        except Reject as error:
+            rejected.append((record, error))
+    return accepted, rejected
+
+
+def _progress(reader: Reader, records: list[Incoming]) -> Progress:
+    partitions = {record.partition for record in records}
+    offsets = [TopicPartition(reader.topic, partition, reader.positions[partition]) for partition in partitions]
+    return Progress(reader.consumer, reader.consumer.consumer_group_metadata(), offsets)

@@ -1,0 +1,89 @@
+"""Every metric, declared once. Labels come from closed sets, and exist from start-up.
+
+Counters count what this worker committed, so they add up across workers. Gauges about the model are the same on
+every worker that has caught up: take their maximum, never their sum.
+"""
+
+from collections.abc import Iterable
+from itertools import product
+from typing import Any, TypeVar, get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+from streamer.events import LABELS, DecidedBy
+from streamer.learning.updates import SkipReason
+
+disable_created_metrics()
+REGISTRY = CollectorRegistry()
+ProcessCollector(namespace="streamer", registry=REGISTRY)
+
+REJECTIONS = ("invalid", "too_large", "content_filter", "too_long", "refused", "unreadable_answer")
+SERVER_FAILURES = (
+    *("rate_limited", "server_error", "timeout", "unreachable", "no_completion"),
+    *("quota_exhausted", "bad_key", "unknown_model_or_url", "forbidden", "bad_request"),
+)
+RECORD_STATES = ("seeded", "rewarded", "waiting", "retracted", *get_args(SkipReason))
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+
+def _declare(kind: type[M], name: str, meaning: str, /, **labels: Iterable[str]) -> M:
+    extras: dict[str, Any] = {"buckets": _SECONDS} if kind is Histogram else {}
+    metric = kind(name, meaning, list(labels), namespace="streamer", registry=REGISTRY, **extras)
+    for values in product(*labels.values()) if labels else ():
+        metric.labels(*values)
+    return metric
+
+
+# The labeler
+decisions = _declare(Counter, "decisions_total", "Labels committed.", label=LABELS, decided_by=get_args(DecidedBy))
+dead_letters = _declare(
+    Counter, "dead_letters_total", "Dead letters committed.", kind=("event", "label"), reason=REJECTIONS
+)
+lag = _declare(Gauge, "lag_events", "Events in this worker's partitions that have no committed result.")
+buffered = _declare(Gauge, "buffered_events", "Events read and not yet committed.")
+partitions = _declare(Gauge, "assigned_partitions", "Input partitions that this worker owns.")
+stage_seconds = _declare(
+    Histogram,
+    "stage_seconds",
+    "An event's time in each stage. `total` runs from its Kafka timestamp to its commit.",
+    stage=("embed", "select", "llm", "order", "commit", "total"),
+)
+halted = _declare(Gauge, "halted", "1 once the labeler has halted because most events fail.")
+
+# The LLM
+llm_calls = _declare(
+    Counter, "llm_calls_total", "LLM calls by how they ended.", outcome=("ok", *REJECTIONS[2:], *SERVER_FAILURES)
+)
+llm_call_seconds = _declare(Histogram, "llm_call_seconds", "The time of one LLM call.")
+llm_tokens = _declare(Counter, "llm_tokens_total", "Tokens that the LLM reported.", kind=("prompt", "completion"))
+llm_in_flight = _declare(Gauge, "llm_calls_in_flight", "LLM calls now running.")
+llm_limit = _declare(Gauge, "llm_concurrency_limit", "LLM calls allowed at once. Server errors lower it.")
+llm_paused = _declare(Gauge, "llm_paused", "1 while an outage holds LLM calls back.", reason=SERVER_FAILURES)
+
+# The learner
+learner_active = _declare(Gauge, "learner_active", "1 on the worker that is the active learner.")
+expert_labels = _declare(Counter, "expert_labels_total", "Expert labels merged into the log.")
+learner_lag = _declare(
+    Gauge, "learner_lag_records", "Records that the learner has yet to read.", topic=("labels", "decisions")
+)
+
+# The replica
+pool_size = _declare(Gauge, "pool_size", "Expert-labelled pairs in the pool.", label=LABELS)
+records = _declare(Gauge, "model_records", "Expert labels in the log, by what became of them.", state=RECORD_STATES)
+records_refused = _declare(
+    Counter, "model_records_refused_total", "Malformed records of the log that were passed over."
+)
+model_version = _declare(Gauge, "model_version", "The offset of the log that the model in use reflects.")
+model_digest = _declare(Gauge, "model_digest", "A hash of the sums behind θ. Equal digests mean equal θ.")
+theta_norm = _declare(Gauge, "model_theta_norm", "The length of θ.")
+calibrated = _declare(Gauge, "model_calibrated", "1 once final answers are calibrated for this LLM and prompt.")
+replica_lag = _declare(Gauge, "replica_lag_records", "Offsets of the log that this worker has yet to apply.")
+checkpoint_time = _declare(Gauge, "checkpoint_timestamp_seconds", "When the last checkpoint was written.")
+
+# Kafka
+offsets_lost = _declare(Counter, "offsets_lost_total", "Offsets that aged out of a topic before they were read.")
+kafka_retries = _declare(
+    Counter, "kafka_retries_total", "Writes redone and clients replaced.", kind=("redo", "reconnect")
+)

@@ -1,0 +1,94 @@
+"""Reads one topic, and knows how far it has got.
+
+Invariant: `positions` holds the next offset of each partition. It passes offsets that hold no record (transaction
+markers, aborted and compacted records), so it does reach the partition's end.
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import structlog
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+
+from streamer.worker import metrics
+from streamer.worker.kafka import Reconnect, stop_if_denied
+
+log = structlog.get_logger()
+
+Headers = list[tuple[str, str | bytes | None]]
+
+
+class Incoming(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Reader:
+    def __init__(self, consumer: Consumer, topic: str) -> None:
+        self.consumer = consumer
+        self.topic = topic
+        self.positions: dict[int, int] = {}
+
+    def start(self, partitions: list[int], offsets: Mapping[int, int]) -> None:
+        """Read those partitions that are not being read yet, from their offsets or else their beginnings."""
+        reading = {place.partition for place in self.consumer.assignment()}
+        if new := [partition for partition in partitions if partition not in reading]:
+            self.positions |= {partition: offsets[partition] for partition in new if partition in offsets}
+            self.consumer.incremental_assign(
+                [TopicPartition(self.topic, partition, offsets.get(partition, OFFSET_BEGINNING)) for partition in new]
+            )
+
+    def reached(self, ends: Mapping[int, int]) -> bool:
+        return all(self.positions.get(partition, 0) >= end for partition, end in ends.items())
+
+    def read(self, limit: int, wait: float) -> Iterator[Incoming]:
+        """What is there, after waiting for the first.
+
+        One at a time, since a batch from `consume` waits to fill, and can straddle a rebalance.
+        """
+        for _ in range(limit):
+            message = self.consumer.poll(wait)
+            if message is None:
+                return
+            wait = 0
+            error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                self._report(error)
+                continue
+            self._notice_gap(partition, offset)
+            self.positions[partition] = offset if error else offset + 1
+            if not error:
+                headers: Headers = list(message.headers() or ())  # type: ignore[arg-type]
+                yield Incoming(
+                    self.topic, partition, offset, message.timestamp()[1], message.key(), message.value(), headers
+                )
+
+    def read_to(self, ends: Mapping[int, int], patience: float = 60) -> Iterator[Incoming]:
+        deadline = time.monotonic() + patience
+        while not self.reached(ends):
+            if time.monotonic() > deadline:
+                raise Reconnect(f"{self.topic} has sent nothing for {patience:.0f} s")
+            for record in self.read(1_000, 0.1):
+                deadline = time.monotonic() + patience
+                if record.offset < ends.get(record.partition, 0):
+                    yield record
+
+    def _notice_gap(self, partition: int, offset: int) -> None:
+        expected = self.positions.get(partition, offset)
+        if offset > expected:
+            oldest, _ = self.consumer.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
+            if (lost := min(oldest, offset) - expected) > 0:
+                metrics.offsets_lost.inc(lost)
+                log.error("offsets aged out before they were read", topic=self.topic, partition=partition, lost=lost)
+
+    def _report(self, error: KafkaError) -> None:
+        stop_if_denied(error, f"to read {self.topic}")
+        if error.fatal():
+            raise Reconnect(error.str())
+        log.warning("Kafka consumer error", topic=self.topic, error=error.str())

@@ -1,0 +1,132 @@
+"""Assembles the worker, runs its threads, and stops them in order."""
+
+import queue
+import signal
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+import structlog
+from confluent_kafka import KafkaException
+from threadpoolctl import threadpool_limits
+
+from streamer.decider import Decider
+from streamer.embedding.embedder import Embedder, make_embedder
+from streamer.errors import Stop
+from streamer.labeling.backend import make_backend
+from streamer.settings import Settings
+from streamer.worker.follower import Follower
+from streamer.worker.home import Home
+from streamer.worker.kafka import Kafka
+from streamer.worker.labeler import Labeler
+from streamer.worker.learner import Learner
+from streamer.worker.pipeline import Pipeline
+from streamer.worker.role import Context, Problem, Role
+from streamer.worker.server import serve_http
+from streamer.worker.topics import Topics
+
+log = structlog.get_logger()
+
+Roles = Literal["both", "labeler", "learner"]
+_MEASURE_SECONDS = 3
+
+
+class Service:
+    def __init__(self, settings: Settings, roles: Roles, embedder: Embedder | None = None) -> None:
+        self._settings = settings
+        self._wanted = roles
+        self._embedder = embedder
+        self._running: list[tuple[Role, threading.Thread]] = []
+        self._started = False
+        # A failure, or None for a signal. SimpleQueue is safe to use in a signal handler.
+        self._ending: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def run(self) -> None:
+        """Until a signal or a failure. Threads that are still busy are left behind, so the caller must exit."""
+        # Kafka, SQLite and FAISS give up the GIL at every call, and would wait 5 ms each time to have it back.
+        sys.setswitchinterval(0.0005)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._ending.put(None))
+        self._home = Home(self._settings.state.dir)
+        serve_http(self._settings.metrics, self._problems)
+        self._spawn("start", self._start)
+        failure = self._ending.get()
+        log.info("stopping")
+        self._shut_down(time.monotonic() + self._settings.worker.shutdown_seconds)
+        while not failure and not self._ending.empty():
+            failure = self._ending.get()
+        if isinstance(failure, sqlite3.DatabaseError):
+            raise Stop(
+                f"cannot use the state in {self._home.path}: {failure}. If the disk is full, free or add space. "
+                "Nothing is lost: Kafka holds all of it, and the folder may be deleted."
+            )
+        if failure:
+            raise failure
+
+    def _start(self) -> None:
+        settings = self._settings
+        backend = make_backend(settings) if self._wanted != "learner" else None
+        kafka = Kafka(settings.kafka)
+        context = Context(settings, kafka, Topics(kafka, settings))
+        context.topics.ensure(*context.topics.all)
+        embedder = self._embedder or make_embedder(settings.embedder)
+        # Our matrices are small: BLAS threads would only spin on the cores that the models need.
+        threadpool_limits(1, user_api="blas")
+        follower = Follower(context, embedder, self._home.replica)
+        roles: list[Role] = [follower]
+        if self._wanted != "labeler":
+            roles.append(Learner(context, follower, embedder, self._home.ledger))
+        if backend:
+            pipeline = Pipeline(settings, embedder, Decider(settings, follower.replica), backend)
+            self._spawn("pipeline", pipeline.run)
+            roles.append(Labeler(context, follower, pipeline, self._home.worker_id))
+        self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
+        self._repeat("upkeep", follower.replica.upkeep.rebuild_due)
+        self._repeat("measure", self._measure)
+        self._started = True
+        log.info("started", roles=self._wanted, state=str(self._home.path), policy=settings.selection.policy)
+
+    def _shut_down(self, deadline: float) -> None:
+        """The follower goes last: the others need it, and its checkpoint should hold all that they wrote."""
+        follower, others = self._running[:1], self._running[1:]
+        for group, until in ((others, deadline - 0.15 * self._settings.worker.shutdown_seconds), (follower, deadline)):
+            for role, _ in group:
+                role.stopping.set()
+            for role, thread in group:
+                thread.join(max(0, until - time.monotonic()))
+                if thread.is_alive():
+                    log.warning("not waiting any longer; uncommitted work will be redone", role=role.name)
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._ending.put(error)
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _repeat(self, name: str, work: Callable[[], None]) -> None:
+        def loop() -> None:
+            threadpool_limits(1, user_api="openmp")  # for this thread: background work gets one core at most
+            while True:
+                work()
+                time.sleep(_MEASURE_SECONDS)
+
+        self._spawn(name, loop)
+
+    def _measure(self) -> None:
+        for role, _ in self._running:
+            with suppress(KafkaException):  # the roles themselves report a broker that is down
+                role.measure()
+
+    def _problems(self) -> list[Problem]:
+        if not self._started:
+            return [Problem("starting: connecting to Kafka, and loading the models and the checkpoint")]
+        return [problem for role, _ in self._running for problem in role.problems()]

@@ -1,0 +1,126 @@
+"""The topics: their names, how they are created, and what the broker says about them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import structlog
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from streamer.errors import Stop
+from streamer.settings import Settings
+from streamer.worker.kafka import MAX_MESSAGE_BYTES, Kafka, stop_if_denied
+
+log = structlog.get_logger()
+
+_DAY_MS = 86_400_000
+_TIMEOUT = 10.0
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    partitions: int
+    config: dict[str, str]
+
+
+class Topics:
+    def __init__(self, kafka: Kafka, settings: Settings) -> None:
+        self._kafka = kafka
+        prefix, partitions = settings.kafka.prefix, settings.kafka.partitions
+        twice_the_window = str(round(2 * settings.worker.join_window_days * _DAY_MS))
+        self.events = Topic(settings.input.topic or prefix + "query-ad-events", partitions, {})
+        self.labels = Topic(prefix + "expert-labels", partitions, {"retention.ms": "-1"})
+        self.decisions = Topic(prefix + "labeled-events", partitions, {"retention.ms": twice_the_window})
+        self.dead_letters = Topic(
+            prefix + "dead-letters", 1, {"retention.ms": "-1", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
+        )
+        self.log = self.compacted("model-updates")
+        self.all = [self.events, self.labels, self.decisions, self.dead_letters, self.log]
+
+    def compacted(self, name: str) -> Topic:
+        return Topic(self._kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})
+
+    def existing(self) -> set[str]:
+        return set(self._kafka.admin.list_topics(timeout=_TIMEOUT).topics)
+
+    def ensure(self, *topics: Topic) -> None:
+        existing = self.existing()
+        replicas = self._kafka.settings.replication_factor or -1
+        missing = [NewTopic(t.name, t.partitions, replicas, config=t.config) for t in topics if t.name not in existing]
+        failures = []
+        for name, future in self._kafka.admin.create_topics(missing).items() if missing else ():
+            if not (error := future.exception()):
+                log.info("created topic", topic=name)
+            elif (code := error.args[0]).code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                failures.append(f"{name} ({code.str()})")
+        if failures:
+            raise Stop(
+                f"these topics are missing or hidden, and cannot be created: {', '.join(failures)}. "
+                "Create them, or grant access, as docs/operations.md describes."
+            )
+        deadline = time.monotonic() + _TIMEOUT
+        while missing and not self.existing() >= {new.topic for new in missing} and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    def check_log(self, topic: Topic) -> None:
+        if len(self.partitions(topic)) != 1:
+            raise Stop(f"{topic.name} must have exactly one partition. Delete it, and the worker creates it.")
+        config = self.config(topic)
+        if "delete" in config.get("cleanup.policy", "") and config.get("retention.ms") != "-1":
+            raise Stop(f"{topic.name} would lose the model as it ages. Set its cleanup.policy to compact.")
+
+    def config(self, topic: Topic) -> dict[str, str]:
+        """Empty where we may not read it."""
+        (future,) = self._kafka.admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic.name)]).values()
+        return {} if future.exception() else {name: entry.value for name, entry in future.result().items()}
+
+    def id(self, topic: Topic) -> str:
+        futures = self._kafka.admin.describe_topics(TopicCollection([topic.name]), request_timeout=_TIMEOUT)
+        return str(futures[topic.name].result().topic_id)
+
+    def partitions(self, topic: Topic) -> list[int]:
+        metadata = self._kafka.admin.list_topics(topic.name, timeout=_TIMEOUT).topics[topic.name]
+        if error := metadata.error:
+            stop_if_denied(error, f"to describe {topic.name}")
+            if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise Stop(f"the topic {topic.name} does not exist. Check kafka.prefix, or start a worker.")
+            raise KafkaException(error)
+        return sorted(metadata.partitions)
+
+    def ends(self, topic: Topic, *, settled: bool = True) -> dict[int, int]:
+        """Where each partition ends: before any open transaction if `settled`, else at its last record."""
+        level = IsolationLevel.READ_COMMITTED if settled else IsolationLevel.READ_UNCOMMITTED
+        return self._offsets(topic, OffsetSpec.latest(), level)  # type: ignore[no-untyped-call]
+
+    def starts(self, topic: Topic) -> dict[int, int]:
+        return self._offsets(topic, OffsetSpec.earliest(), IsolationLevel.READ_COMMITTED)  # type: ignore[no-untyped-call]
+
+    def _offsets(self, topic: Topic, spec: OffsetSpec, level: IsolationLevel) -> dict[int, int]:
+        wanted = {TopicPartition(topic.name, partition): spec for partition in self.partitions(topic)}
+        deadline = time.monotonic() + _TIMEOUT
+        while True:
+            futures = self._kafka.admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
+            # A partition that is new, or changing leader, fails for a moment.
+            if not any(future.exception() for future in futures.values()) or time.monotonic() > deadline:
+                return {place.partition: future.result().offset for place, future in futures.items()}
+            time.sleep(0.2)
+
+    def committed(self, group: str, topic: Topic, partitions: Iterable[int], *, stable: bool = False) -> dict[int, int]:
+        places = [TopicPartition(topic.name, partition) for partition in partitions]
+        request = ConsumerGroupTopicPartitions(self._kafka.name(group), places)
+        (future,) = self._kafka.admin.list_consumer_group_offsets(
+            [request], require_stable=stable, request_timeout=_TIMEOUT
+        ).values()
+        found = future.result().topic_partitions
+        if error := next((place.error for place in found if place.error), None):
+            raise KafkaException(error)
+        return {place.partition: place.offset for place in found if place.offset >= 0}
