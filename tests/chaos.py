@@ -1,0 +1,156 @@
+"""Runs workers through kills, freezes and broker restarts, then counts what was lost or doubled.
+
+    make chaos ARGS="--delivery at-least-once"
+
+The seed fixes the traffic and the order of faults. Where each fault lands depends on timing.
+"""
+
+import json
+import random
+import signal
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from subprocess import TimeoutExpired
+
+import numpy as np
+import typer
+
+from streamer.cli.common import start
+from streamer.worker.learner import labels_group
+from tests.support.broker import LocalBroker
+from tests.support.checks import audit, direct_theta
+from tests.support.cluster import Cluster, as_label
+from tests.support.fakes import shop
+from tests.support.stub_llm import StubLlm, error
+from tests.support.waiting import until
+
+SEEDS = 20
+
+
+def traffic(rng, events, labels):
+    """Events, 1% of them broken; and labels, a fifth of them corrections and retractions of the others."""
+    cases = shop(events, "e", rng.random())
+    good = [case for case in cases if rng.random() > 0.01]
+    kept = {case.event.event_id: case.event.model_dump(exclude_none=True) for case in good}
+    stream = [kept.get(case.event.event_id, b'{"broken') for case in cases]
+    judged = rng.sample(good, labels * 4 // 5)
+    verdicts = [as_label(c) if rng.random() < 0.2 else {"event_id": c.event.event_id, "label": c.truth} for c in judged]
+    for case in rng.choices(judged, k=labels - len(judged)):
+        verdicts.append({"event_id": case.event.event_id, "label": rng.choice(["relevant", "irrelevant", None])})
+    for second, verdict in enumerate(verdicts):
+        verdict["labeled_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1.7e9 + second))
+    final = {verdict["event_id"]: verdict["label"] for verdict in verdicts}
+    rng.shuffle(verdicts)  # so labels come before their events, and corrections before what they correct
+    return stream, verdicts, final
+
+
+class Fleet:
+    def __init__(self, cluster, size, delivery):
+        self._cluster, self._delivery = cluster, delivery
+        self.workers = [self._start(number, None) for number in range(size)]
+
+    def _start(self, number, state):
+        role = "labeler" if number and self._delivery == "at-least-once" else "both"
+        return self._cluster.start(role, state, kafka__delivery=self._delivery, state__checkpoint_seconds=1)
+
+    def hurt(self, fault, rng, feed):
+        number = rng.randrange(len(self.workers))
+        worker = self.workers[number].ready()
+        if fault == "kill before commit":
+            until(lambda: worker.metric("assigned_partitions"))
+            worker.process.send_signal(signal.SIGUSR1)
+        feed()
+        time.sleep(rng.uniform(0.05, 0.8))
+        if fault == "freeze":  # for longer than its session
+            worker.process.send_signal(signal.SIGSTOP)
+            time.sleep(8)
+            worker.process.send_signal(signal.SIGCONT)
+            return
+        if fault == "kill before commit":
+            with suppress(TimeoutExpired):
+                worker.process.wait(15)
+        worker.kill()
+        self.workers[number] = self._start(number, worker.state if rng.random() < 0.7 else None)
+
+
+def run(folder, *, workers, events, labels, kills, freezes, restarts, seed, delivery):
+    rng = random.Random(seed)
+    stream, verdicts, final = traffic(rng, events, labels)
+    faults = (
+        [("kill before commit", "kill")[n % 2] for n in range(kills)] + ["freeze"] * freezes + ["broker"] * restarts
+    )
+    rng.shuffle(faults)
+    with (
+        LocalBroker(folder / "kafka") as broker,
+        StubLlm() as llm,
+        Cluster(broker.address, llm.url, folder, partitions=6) as cluster,
+    ):
+        weather = random.Random(seed)
+        llm.delay = lambda ad: weather.lognormvariate(-3, 1)
+        llm.respond = lambda ad, body: error(503) if weather.random() < 0.005 else None
+        cluster.seed(SEEDS)
+        fleet = Fleet(cluster, workers, delivery)
+        for step, fault in enumerate(faults):
+
+            def feed(step=step):
+                cluster.send_events(stream[step :: len(faults)])
+                cluster.send_labels(verdicts[step :: len(faults)], keyed=False)
+
+            if fault == "broker":
+                feed()
+                time.sleep(0.5)
+                broker.restart()
+            else:
+                fleet.hurt(fault, rng, feed)
+        return {"events": events, "labels": labels, "kills": kills} | _verdict(cluster, fleet.workers, final)
+
+
+def _verdict(cluster, workers, final):
+    topics = cluster.topics
+    for worker in workers:
+        worker.ready()
+    until(cluster.all_committed, 900, "every event to be committed")
+    ends = {partition: end for partition, end in topics.ends(topics.labels).items() if end}
+    until(lambda: topics.committed(labels_group(topics.id(topics.log)), topics.labels, ends) == ends, 300)
+    with suppress(TimeoutError):  # then the counts below say what is missing
+        until(lambda: all(r["trial"] for key, r in cluster.model_log().items() if key in final), 60)
+        until(lambda: topics.ends(topics.decisions) == topics.ends(topics.decisions, settled=False), 60)
+        until(lambda: {w.metric("model_version") for w in workers} == {topics.ends(topics.log)[0]}, 60)
+    log = cluster.model_log()
+    expected = np.linalg.norm(direct_theta(log.values(), 16, cluster.settings.bandit))
+    return audit(cluster) | {
+        "wrong_labels": sum(key not in log or log[key]["judgment"]["label"] != label for key, label in final.items()),
+        "unjoined_labels": sum(key not in log or not log[key]["trial"] for key in final),
+        "rewards": int(workers[0].metric("model_records", state="rewarded")),
+        "equal_theta": len({(w.metric("model_digest"), w.metric("model_theta_norm")) for w in workers}) == 1,
+        "theta_matches_direct_solve": bool(np.isclose(workers[0].metric("model_theta_norm"), expected, rtol=1e-9)),
+    }
+
+
+def passed(report):
+    faults = ("lost", "doubled", "disordered", "wrong_labels", "unjoined_labels")
+    return not any(report[name] for name in faults) and report["equal_theta"] and report["theta_matches_direct_solve"]
+
+
+def main(
+    workers: int = 3,
+    events: int = 50_000,
+    labels: int = 5_000,
+    kills: int = 30,
+    freezes: int = 2,
+    restarts: int = 1,
+    seed: int = 1,
+    delivery: str = "exactly-once",
+):
+    options = dict(locals())
+    start(None)
+    with tempfile.TemporaryDirectory(prefix="streamer-chaos-") as folder:
+        report = run(Path(folder), **options)
+    print(json.dumps(report, indent=2))
+    raise typer.Exit(0 if passed(report) else 1)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,64 @@
+import os
+from contextlib import suppress
+
+import pytest
+import structlog
+from hypothesis import HealthCheck, settings
+
+from tests.support.broker import LocalBroker
+from tests.support.cluster import Cluster
+from tests.support.stub_llm import StubLlm
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+GIVEN_BROKER = os.environ.get("TEST_KAFKA_BOOTSTRAP_SERVERS")
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch):
+    """No test sees the developer's settings or key, and none can reach a real LLM by default."""
+    for name in [name for name in os.environ if name.startswith(("STREAMER_", "OPENAI_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    structlog.reset_defaults()
+
+
+def _docker_answers():
+    import docker
+
+    with suppress(docker.errors.DockerException, OSError):
+        return docker.from_env(timeout=3).ping()
+    return False
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """The address of a real broker: a given one, else a container, else Apache's jars."""
+    if GIVEN_BROKER:
+        yield GIVEN_BROKER
+    elif _docker_answers():
+        from testcontainers.community.kafka import KafkaContainer
+
+        container = KafkaContainer("confluentinc/cp-kafka:7.9.0").with_kraft()
+        container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
+        container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
+        with container:
+            yield container.get_bootstrap_server()
+    else:
+        with LocalBroker(tmp_path_factory.mktemp("kafka")) as local:
+            yield local.address
+
+
+@pytest.fixture
+def llm():
+    with StubLlm() as stub:
+        yield stub
+
+
+@pytest.fixture
+def cluster(broker, llm, tmp_path):
+    with Cluster(broker, llm.url, tmp_path) as made:
+        yield made

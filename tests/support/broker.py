@@ -1,0 +1,50 @@
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from streamer.cli.broker import HOST, free_port, java_command, prepare
+from tests.support.waiting import until
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+class LocalBroker:
+    """The broker of `streamer broker`, for tests to stop, start and configure."""
+
+    def __init__(self, folder, overrides=None, port=None, java_options=("-XX:TieredStopAtLevel=1",)):
+        with FileLock(Path(tempfile.gettempdir()) / "streamer-test-jars.lock"):
+            java_command()
+        self.port = port or free_port()
+        self.address = f"{HOST}:{self.port}"
+        self._log = folder / "kafka.log"
+        # A killed broker cannot register again until its old session has lapsed.
+        quick = {"broker.session.timeout.ms": 4_000, "broker.heartbeat.interval.ms": 500}
+        self.command = prepare(self.port, folder, quick | (overrides or {}))
+        self.command[1:1] = java_options
+
+    def start(self):
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(self.command, stdout=log, stderr=log)
+        until(lambda: listening(self.port) or self._process.poll() is not None, what="the broker")
+        assert self._process.poll() is None, self._log.read_text()[-3000:]
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()

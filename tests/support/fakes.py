@@ -1,0 +1,79 @@
+"""Stand-ins for the two models, and small builders."""
+
+import random
+import re
+import zlib
+from functools import cache
+
+import numpy as np
+
+from streamer.evaluation.bench import Bench, Case
+from streamer.events import Answer, Event, likelier
+from streamer.labeling.prompt import wording_for
+from streamer.settings import Settings
+from streamer.vectors import snap
+
+
+@cache
+def _word_vector(word, dimension):
+    return np.random.default_rng(zlib.crc32(word.encode())).normal(size=dimension)
+
+
+class WordEmbedder:
+    """Texts that share words are near each other."""
+
+    def __init__(self, dimension=16, fingerprint="words"):
+        self.dimension, self.fingerprint = dimension, fingerprint
+
+    def embed(self, pairs):
+        texts = [text for pair in pairs for text in (pair.query, pair.ad)]
+        sums = [sum(_word_vector(word, self.dimension) for word in text.lower().split()) for text in texts]
+        vectors = np.array(sums).reshape(len(pairs), 2, self.dimension)
+        return snap(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+
+
+class SimulatedLlm:
+    """A back end whose probability of `relevant` is `judge(query, ad, [(query, ad, label), ...])`."""
+
+    def __init__(self, judge, settings=None):
+        self._judge = judge
+        self._settings = settings or Settings()
+        self.calls = 0
+
+    async def ask(self, prompt, *, insist=False):
+        self.calls += 1
+        *shown, (query, ad, _) = re.findall(r"<Query>(.*)</Query>\n<Ad>(.*)</Ad>\n(?:<Label>(\w+))?", prompt.body)
+        probability = self._judge(query, ad, shown)
+        return Answer(
+            model=self._settings.llm.model_name,
+            prompt_version=wording_for(self._settings).version,
+            label=likelier(probability),
+            probability=probability,
+            prompt_tokens=len(prompt.text.split()),
+            completion_tokens=1,
+        )
+
+    async def aclose(self):
+        pass
+
+
+def case(event_id, query, ad, truth="relevant", source=None, **fields):
+    return Case(Event(event_id=event_id, query=query, ad=ad, **fields), truth, source)
+
+
+def shop(count, name, seed=0):
+    """Pairs in which a relevant ad usually repeats a word of the query."""
+    rng, cases = random.Random(f"{name}{seed}"), []
+    for n in range(count):
+        wanted, other = (f"thing{k}" for k in rng.sample(range(30), 2))
+        relevant = rng.random() < 0.6
+        offered = wanted if relevant == (rng.random() < 0.85) else other
+        query, ad = f"{wanted} colour{rng.randrange(9)}", f"{offered} {name}{n}"
+        cases.append(case(f"{name}{n}", query, ad, "relevant" if relevant else "irrelevant", locale="en"))
+    return cases
+
+
+def bench_with(pool, dimension=16, **sections):
+    bench = Bench(Settings(**sections), WordEmbedder(dimension))
+    bench.teach(pool)
+    return bench

@@ -1,0 +1,83 @@
+"""An OpenAI-compatible server on loopback, which tests can script."""
+
+import asyncio
+import math
+import re
+import threading
+import zlib
+
+from aiohttp import web
+
+
+def completion(text, tokens=None, finish_reason="stop"):
+    """`tokens` is a list of (text, {alternative: probability})."""
+    scored = [
+        {
+            "token": token,
+            "logprob": math.log(rivals.get(token, 1)),
+            "top_logprobs": [{"token": rival, "logprob": math.log(p)} for rival, p in rivals.items()],
+        }
+        for token, rivals in tokens or ()
+    ]
+    choice = {"message": {"content": text}, "finish_reason": finish_reason, "logprobs": {"content": scored or None}}
+    usage = {"prompt_tokens": 100, "completion_tokens": 6}
+    return web.json_response({"id": "c", "object": "chat.completion", "choices": [choice], "usage": usage})
+
+
+def error(status, code=None, message="", headers=None, **fields):
+    return web.json_response({"error": {"code": code, "message": message, **fields}}, status=status, headers=headers)
+
+
+def chance_for(ad):
+    return 0.1 + 0.8 * (zlib.crc32(ad.encode()) % 101 + 0.25) / 101
+
+
+def ordinary(ad):
+    chance = chance_for(ad)
+    word = "relevant" if chance >= 0.5 else "irrelevant"
+    tokens = [("<Label>", {}), (word, {"relevant": chance, "irrelevant": 1 - chance}), ("</Label>", {})]
+    return completion(f"<Label>{word}</Label>", tokens)
+
+
+class StubLlm:
+    """Set `respond(ad, body)` to return a response, or None for an ordinary one; and `holds(ad)` to stall."""
+
+    def __init__(self):
+        self.respond = lambda ad, body: None
+        self.delay = lambda ad: 0
+        self.holds = lambda ad: False
+        self.asked = []
+        self.in_flight = self.most_in_flight = 0
+
+    async def _handle(self, request):
+        body = await request.json()
+        ad = re.findall(r"<Ad>(.*)</Ad>", body["messages"][-1]["content"])[-1]
+        self.asked.append(ad)
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            await asyncio.sleep(self.delay(ad))
+            while self.holds(ad):
+                await asyncio.sleep(0.05)
+        finally:
+            self.in_flight -= 1
+        scripted = self.respond(ad, body)
+        return ordinary(ad) if scripted is None else scripted
+
+    async def _start(self):
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", self._handle)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)

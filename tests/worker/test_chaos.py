@@ -1,0 +1,15 @@
+from tests import chaos
+
+SHORT = {"workers": 2, "events": 900, "labels": 150, "freezes": 0, "seed": 1}
+
+
+def test_kills_and_a_broker_restart_lose_and_double_nothing(tmp_path):
+    report = chaos.run(tmp_path, **SHORT, kills=3, restarts=1, delivery="exactly-once")
+    assert chaos.passed(report), report
+    assert report["rewards"] > 50
+
+
+def test_the_same_check_reports_duplicates_without_transactions(tmp_path):
+    report = chaos.run(tmp_path, **SHORT, kills=1, restarts=0, delivery="at-least-once")
+    assert report["doubled"] > 0
+    assert (report["lost"], report["wrong_labels"], report["equal_theta"]) == (0, 0, True)

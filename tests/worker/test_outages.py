@@ -1,0 +1,91 @@
+"""An LLM outage costs time, never data."""
+
+import random
+
+from aiohttp import web
+
+from tests.support.checks import CLEAN, audit, conforms, headers
+from tests.support.cluster import event, events
+from tests.support.stub_llm import completion, error
+from tests.support.waiting import until
+
+KEY = "sk-not-for-logs"
+
+
+def test_flaky_answers_a_bad_key_no_quota_and_a_dead_server_all_pass(cluster, llm):
+    cluster.seed()
+    rng = random.Random(0)
+    hiccups = [
+        lambda: error(429, headers={"retry-after-ms": "20"}),
+        lambda: error(500),
+        lambda: web.Response(text="<html>gateway</html>"),
+        lambda: web.json_response({"choices": []}),
+    ]
+    llm.respond = lambda ad, body: rng.choice(hiccups)() if rng.random() < 0.2 else None
+    worker = cluster.start(OPENAI_API_KEY=KEY, log__level="debug", worker__max_buffered=30)
+    cluster.send_events(events(60))
+    until(cluster.all_committed)
+
+    outages = {
+        "bad_key": lambda ad, body: error(401, "invalid_api_key", f"Incorrect API key {KEY} for {ad}"),
+        "quota_exhausted": lambda ad, body: error(429, "insufficient_quota"),
+        "server_error": lambda ad, body: error(503),
+    }
+    for reason, llm.respond in outages.items():
+        cluster.send_events(events(100, reason))
+        worker.reaches("llm_paused", 1, reason=reason)
+        assert worker.get("/readyz")[0] == 503
+        assert worker.get("/healthz")[0] == 200
+        assert reason in worker.get("/healthz")[1]
+        assert worker.metric("buffered_events") <= 30
+        llm.respond = lambda ad, body: None
+        until(cluster.all_committed)
+        assert worker.get("/readyz")[0] == 200
+
+    assert cluster.dead_letters() == []
+    assert audit(cluster) == CLEAN
+    assert KEY not in worker.log
+    assert "query e1" not in worker.log
+    assert "ad bad_key" not in worker.log
+
+
+def test_an_events_own_fault_is_a_dead_letter_and_redrive_sends_it_back_once(cluster, llm):
+    cluster.seed()
+    faults = {
+        "ad filtered": lambda: error(400, "content_filter"),
+        "ad long": lambda: error(400, "context_length_exceeded"),
+        "ad vague": lambda: completion("It depends on the shopper."),
+    }
+    llm.respond = lambda ad, body: faults[ad]() if ad in faults else None
+    cluster.start()
+    cluster.send_events(
+        [event(name) for name in ("filtered", "fine", "long", "vague")], partition=0, headers={"trace": "t1"}
+    )
+    letters = [headers(letter) for letter in cluster.dead_letters(3)]
+    assert [letter["streamer.reason"] for letter in letters] == ["content_filter", "too_long", "unreadable_answer"]
+    assert all(conforms(letter, "dead-letters") for letter in letters)
+    assert llm.asked.count("ad vague") == 3
+
+    faults.clear()
+    assert "Would send back 3" in cluster.command("redrive", "--dry-run").stdout
+    assert "Sent back 3" in cluster.command("redrive").stdout
+    assert "Sent back 0" in cluster.command("redrive").stdout
+    assert sorted(decision["event_id"] for decision in cluster.decisions(4)) == ["filtered", "fine", "long", "vague"]
+    assert [record.headers for record in cluster.records(cluster.topics.events)] == [[("trace", b"t1")]] * 7
+
+
+def test_the_worker_halts_rather_than_empty_the_topic(cluster, llm):
+    cluster.seed()
+    llm.respond = lambda ad, body: completion("I am a teapot.")
+    worker = cluster.start()
+    cluster.send_events(events(400))
+    worker.reaches("halted", 1)
+    assert worker.get("/readyz")[0] == 503
+    assert "most recent events fail (unreadable_answer" in worker.get("/readyz")[1]
+    assert worker.stop() == 0
+    assert len(cluster.dead_letters()) <= 50
+
+    llm.respond = lambda ad, body: None
+    cluster.start(state=worker.state)
+    until(cluster.all_committed)
+    assert audit(cluster) == CLEAN
