@@ -1,6 +1,7 @@
 """Settings: defaults, then a TOML file, then `STREAMER_<SECTION>__<KEY>` variables."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +21,7 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from streamer.errors import Stop
 from streamer.events import MAX_AD_CHARS
@@ -31,6 +32,7 @@ PolicyName = Literal["bandit", "knn", "bm25", "random", "static", "none"]
 Reward = Literal["continuous", "discrete"]
 InputField = Literal["event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale", "metadata"]
 
+_WHOLE_TABLE = re.compile(r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS)?", re.IGNORECASE)
 # The delivery guarantees rest on these.
 _RESERVED_PROPERTIES = {
     "acks",
@@ -243,6 +245,9 @@ def load_settings(path: Path | None = None) -> Settings:
         return Settings(**table)
     except ValidationError as error:
         raise Stop("\n".join(map(_explain, error.errors()))) from None
+    except SettingsError as error:
+        whole = [name for name in os.environ if _WHOLE_TABLE.fullmatch(name)]
+        raise Stop(f"{', '.join(whole) or error}: give a JSON object, or set one key as NAME__KEY.") from None
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

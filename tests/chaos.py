@@ -18,7 +18,7 @@ import numpy as np
 import typer
 
 from streamer.cli.common import start
-from streamer.worker.learner import labels_group
+from streamer.worker.generations import labels_group
 from tests.support.broker import LocalBroker
 from tests.support.checks import audit, direct_theta
 from tests.support.cluster import Cluster, as_label
@@ -37,8 +37,10 @@ def traffic(rng, events, labels):
     stream = [kept.get(case.event.event_id, b'{"broken') for case in cases]
     judged = rng.sample(good, labels * 4 // 5)
     verdicts = [as_label(c) if rng.random() < 0.2 else {"event_id": c.event.event_id, "label": c.truth} for c in judged]
-    for case in rng.choices(judged, k=labels - len(judged)):
-        verdicts.append({"event_id": case.event.event_id, "label": rng.choice(["relevant", "irrelevant", None])})
+    verdicts += [
+        {"event_id": case.event.event_id, "label": rng.choice(["relevant", "irrelevant", None])}
+        for case in rng.choices(judged, k=labels - len(judged))
+    ]
     for second, verdict in enumerate(verdicts):
         verdict["labeled_at"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1.7e9 + second))
     final = {verdict["event_id"]: verdict["label"] for verdict in verdicts}

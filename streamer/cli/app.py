@@ -2,7 +2,7 @@
 
 import typer
 
-from streamer.cli import broker, evaluate, redrive, run, send, tail
+from streamer.cli import adapt, broker, evaluate, migrate, redrive, run, send, tail
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
 from streamer.errors import Stop
@@ -13,7 +13,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, broker.broker, run.run, tail.tail, redrive.redrive, evaluate.evaluate):
+for command in (
+    demo,
+    broker.broker,
+    run.run,
+    tail.tail,
+    redrive.redrive,
+    evaluate.evaluate,
+    adapt.adapt_encoder,
+    migrate.migrate,
+):
     app.command()(command)
 app.add_typer(send.app, name="send")
 
@@ -22,10 +31,11 @@ def main() -> None:
     from confluent_kafka import KafkaException
 
     from streamer.worker.kafka import Reconnect
+    from streamer.worker.writer import Redo
 
     try:
         app(prog_name="streamer")
     except Stop as error:
         fail(str(error))
-    except (KafkaException, Reconnect) as error:
+    except (KafkaException, Reconnect, Redo) as error:
         fail(f"Kafka failed: {error}. Check the broker, and try again.")

@@ -5,14 +5,14 @@ from contextlib import closing
 from itertools import islice
 from typing import Annotated
 
-import orjson
 import typer
 
 from streamer.cli.common import Config, printable, start, stdout
 from streamer.errors import Stop
 from streamer.worker.kafka import Kafka
+from streamer.worker.notebook import Notebook
 from streamer.worker.reader import Incoming, Reader
-from streamer.worker.topics import Topic, Topics
+from streamer.worker.topics import Topics
 from streamer.worker.writer import HEADER_PREFIX, Outgoing, Redo, Writer
 
 
@@ -25,13 +25,13 @@ def redrive(
     kafka = Kafka(settings.kafka)
     topics = Topics(kafka, settings)
     # A consumer group's offsets would expire after a week, and then every dead letter would go back again.
-    bookmarks = topics.compacted("redrive-progress")
+    bookmarks = Notebook(topics, "redrive-progress")
     writer = None
     if not dry_run:
-        topics.ensure(bookmarks)
+        topics.ensure(bookmarks.topic)
         writer = Writer(kafka, "redrive")  # fences a redrive that is still running, before we read its bookmark
-    ends, key = topics.ends(topics.dead_letters), topics.id(topics.dead_letters).encode()
-    done = _bookmark(kafka, topics, bookmarks, key)
+    ends, key = topics.ends(topics.dead_letters), topics.id(topics.dead_letters)
+    done = dict(bookmarks.read().get(key, {}).get("offsets", ()))
     counts: Counter[str] = Counter()
     with closing(kafka.consumer("redrive")) as consumer:
         reader = Reader(consumer, topics.dead_letters.name)
@@ -40,26 +40,15 @@ def redrive(
         while batch := list(islice(letters, 200)):
             originals = [_original(letter, {topics.events.name, topics.labels.name}) for letter in batch]
             done |= {letter.partition: letter.offset + 1 for letter in batch}
-            bookmark = orjson.dumps({"schema_version": 1, "offsets": list(done.items())})
             try:
                 if writer:
-                    writer.write([*originals, Outgoing(bookmarks.name, key, bookmark)])
+                    writer.write([*originals, bookmarks.entry(key, offsets=list(done.items()))])
             except Redo as error:
                 raise Stop(f"stopped after {counts.total():,} ({error}). Run it again for the rest.") from None
             counts.update(f"{_fact(letter, 'source.topic')}: {_fact(letter, 'reason')}" for letter in batch)
     for cause, number in counts.most_common():
         stdout.print(printable(f"{number:>8,}  {cause}"))
     stdout.print(f"{'Would send' if dry_run else 'Sent'} back {counts.total():,} dead letters.")
-
-
-def _bookmark(kafka: Kafka, topics: Topics, bookmarks: Topic, key: bytes) -> dict[int, int]:
-    if bookmarks.name not in topics.existing():
-        return {}
-    with closing(kafka.consumer("redrive")) as consumer:
-        reader = Reader(consumer, bookmarks.name)
-        reader.start([0], {})
-        values = [mark.value for mark in reader.read_to(topics.ends(bookmarks, settled=False)) if mark.key == key]
-    return dict(orjson.loads(values[-1])["offsets"]) if values and values[-1] else {}
 
 
 def _fact(letter: Incoming, name: str) -> str:

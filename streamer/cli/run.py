@@ -1,16 +1,13 @@
 """`streamer run`"""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import Annotated, Literal
 
 import structlog
 import typer
 
 from streamer.cli.common import Config, start
 from streamer.errors import Stop
-
-if TYPE_CHECKING:
-    from streamer.worker.service import Service
 
 log = structlog.get_logger()
 
@@ -23,13 +20,9 @@ def run(
     settings = start(config, quiet=False)
     from streamer.worker.service import Service
 
-    serve(Service(settings, role))
-
-
-def serve(service: "Service") -> NoReturn:
     status = 1
     try:
-        service.run()
+        Service(settings, role).run()
         log.info("stopped")
         status = 0
     except Stop as error:

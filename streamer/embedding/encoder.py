@@ -19,6 +19,7 @@ from streamer.hardware import best_device, dtype_for, loading
 from streamer.settings import EmbedderSettings
 from streamer.vectors import Floats, pack, unpack
 
+_POOLING = "1_Pooling/config.json"  # where sentence-transformers keeps it
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
 _BATCH_TOKENS = {"cpu": 512, "cuda": 32_768}
 
@@ -48,6 +49,12 @@ class Encoder:
             self._cache.update(fresh)
         known |= fresh
         return unpack(b"".join(known[text] for text in texts)).reshape(len(pairs), 2, self.dimension)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        (folder / _POOLING).parent.mkdir(exist_ok=True)
+        (folder / _POOLING).write_bytes(orjson.dumps({"pooling_mode": self.pooling}))
 
     def texts(self, pair: Pair) -> tuple[str, str]:
         return self._settings.query_prefix + pair.query, self._settings.ad_prefix + pair.ad
@@ -93,7 +100,7 @@ class Encoder:
 
 def _stated_pooling(model: str) -> str:
     try:
-        path = cached_file(model, "1_Pooling/config.json")
+        path = cached_file(model, _POOLING)
     except OSError:
         return "mean"  # not a sentence-transformers model
     stated = orjson.loads(Path(str(path)).read_bytes())

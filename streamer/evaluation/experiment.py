@@ -77,7 +77,7 @@ async def run(
     split, bench = contender.view(split), Bench(contender.settings(settings), embedder)
     asker = Asker(backend, settings.llm, on_answer)
     bench.teach(split.pool)
-    if rival := await _trained_rival(contender.policy, bench, asker, split):
+    if rival := await trained_rival(contender.policy, bench, asker, split):
         bench.decider = Decider(bench.settings, bench.replica, (contender.policy, rival))
     trials = []
     for batch in _batches(_repeated(split.trials, split.epochs), _TRIALS_PER_REFIT):
@@ -105,7 +105,7 @@ def sample_prompts(contender: Contender, split: Split, settings: Settings, embed
     return [plan.prompt.text for plan in bench.plan(split.test[:50]) if plan.prompt]
 
 
-async def _trained_rival(name: str, bench: Bench, asker: Asker, split: Split) -> Policy | None:
+async def trained_rival(name: str, bench: Bench, asker: Asker, split: Split) -> Policy | None:
     if name == "q-learning":
         return QLearning(bench.replica.pool, bench.settings.selection.per_label, bench.settings.selection.seed)
     if not name.startswith("epr"):

@@ -40,7 +40,7 @@ class QLearning:
             self._clusters = self._kmeans.predict(self._snapshot())
         state = joined(situation.vectors)
         similarities = self._vectors @ state
-        unused = self._hashes != situation.own.pair_hash
+        unused = (self._hashes != situation.own.pair_hash) & (self._ids != situation.own.id)
         picks, actions = [], []
         for step, label in enumerate(self._steps):
             eligible = unused & (self._labels == label)
@@ -73,6 +73,7 @@ class QLearning:
     def _snapshot(self) -> Floats:
         self._members = [member for label in LABELS for member in self._pool.after(-1, label, -1)]
         self._labels = np.array([member.label for member in self._members])
+        self._ids = np.array([member.id for member in self._members])
         self._hashes = np.array([member.pair_hash for member in self._members])
         self._vectors = joined(self._pool.vectors(self._members))
         return self._vectors

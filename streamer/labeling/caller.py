@@ -20,7 +20,7 @@ log = structlog.get_logger()
 Observer = Callable[[Answer | Reject | Retry, float], None]
 
 # Short, because the throttle does the waiting in a long outage.
-_backoff = wait_exponential_jitter(0.2, max=2, jitter=0.2)
+_backoff = wait_exponential_jitter(multiplier=0.2, max=2, jitter=0.2)
 
 
 def _wait(state: RetryCallState) -> float:

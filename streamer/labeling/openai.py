@@ -81,7 +81,7 @@ class OpenAiBackend:
             api_key=key or "unused",
             base_url=base_url,
             max_retries=0,
-            timeout=settings.timeout_seconds,
+            timeout=None,  # its limit is per read, and it reports a refused connection as a time-out
             http_client=openai.DefaultAioHttpClient(limits=limits),
         )
         self._settings = settings
@@ -148,11 +148,10 @@ class OpenAiBackend:
             if insist and "max_tokens" in body:
                 body["max_tokens"] *= _ROOM_TO_REASON
             try:
-                # The SDK's timeout is per read; this one covers the call. `post` skips the typed layer,
-                # which costs more CPU than the request does.
+                # `post` skips the typed layer, which costs more CPU than the request does.
                 async with asyncio.timeout(self._settings.timeout_seconds):
                     return await self._client.post("/chat/completions", content=orjson.dumps(body), cast_to=bytes)
-            except (TimeoutError, openai.APITimeoutError):
+            except TimeoutError:
                 raise Retry("timeout") from None
             except openai.APIConnectionError:
                 raise Retry("unreachable") from None

@@ -103,10 +103,18 @@ def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica
                 np.array([sign(one.label) for one in trial.shown or ()]),
                 np.array([overlap(one.pair) for one in trial.shown or ()]),
             )
-            row = Features(embedder.dimension).trial_row(vectors[trial.pair], trial.evidence, shown)
+            own = vectors[trial.pair]
+            evidence = trial.evidence | {"cosine": round(float(own[0] @ own[1]), 4)}  # it may be another embedder's
+            row = Features(embedder.dimension).trial_row(own, evidence, shown)
             changes["trial"] = trial.model_copy(update={"features": pack(row)})
         filled.append(record.model_copy(update=changes))
     return filled
+
+
+def in_generation(record: Update, generation: str) -> Update:
+    """The record, less all that its embedder made."""
+    trial = record.trial and record.trial.model_copy(update={"features": None})
+    return record.model_copy(update={"generation": generation, "trial": trial, "vectors": None})
 
 
 def _vectors_of(pairs: Sequence[Pair], embedder: Embedder, replica: Replica | None) -> dict[Pair, Floats]:

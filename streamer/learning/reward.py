@@ -47,6 +47,8 @@ def outcome(update: Update) -> Outcome | None:
     trial, truth = update.trial, update.judgment.label
     if not (trial and truth) or trial.decided_by == "expert" or skip_reason(update) == "pair_changed":
         return None
+    if trial.policy.generation != update.generation:
+        return None  # its evidence is on another embedder's scale
     if not trial.llm:
         return Outcome(truth == "relevant", trial.evidence, None, {})
     speaker = voice(trial.llm.model, trial.llm.prompt_version)

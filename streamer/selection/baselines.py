@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass
 
 from streamer.events import LABELS
-from streamer.selection.policy import Belief, Pick, best_last
-from streamer.selection.pool import Pool, distinct
+from streamer.selection.policy import Belief, Pick, best_last, topped_up
+from streamer.selection.pool import Pool
 from streamer.selection.situation import Situation
 
 
@@ -32,7 +32,7 @@ class Static:
     def select(self, situation: Situation, belief: Belief) -> list[Pick]:
         oldest = (self.pool.after(-1, label, 4 * self.per_label) for label in LABELS)
         ranks = {member: rank for members in oldest for rank, member in enumerate(members)}
-        return best_last((Pick(m, -ranks[m]) for m in distinct(ranks, situation.own)), self.per_label)
+        return topped_up({member: 1 / (1 + rank) for member, rank in ranks.items()}, situation, self.per_label)
 
 
 @dataclass(frozen=True)
@@ -46,4 +46,4 @@ class Random:
     def select(self, situation: Situation, belief: Belief) -> list[Pick]:
         rng = random.Random(f"{self.seed}:{situation.own.id}")
         drawn = [m for label in LABELS for m in self.pool.sample(label, 2 * self.per_label + 2, rng)]
-        return best_last((Pick(m, rng.random()) for m in distinct(drawn, situation.own)), self.per_label)
+        return topped_up({member: rng.random() for member in drawn}, situation, self.per_label)

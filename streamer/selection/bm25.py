@@ -3,8 +3,8 @@
 import sqlite3
 
 from streamer.events import LABELS, Pair
-from streamer.selection.policy import Belief, Pick, best_last
-from streamer.selection.pool import Pool, distinct
+from streamer.selection.policy import Belief, Pick, topped_up
+from streamer.selection.pool import Pool
 from streamer.selection.situation import Situation
 from streamer.selection.text import terms
 
@@ -34,9 +34,8 @@ class Bm25:
                     [match, label, 4 * self._per_label + 8],
                 )
             )
-        # Where too few members share a word, neighbours fill the prompt.
-        members = distinct(self._pool.at(list(scores)) + situation.shortlist, situation.own)
-        return best_last((Pick(member, scores.get(member.slot, 0.0)) for member in members), self._per_label)
+        found = {member: scores[member.slot] for member in self._pool.at(list(scores))}
+        return topped_up(found, situation, self._per_label)
 
     def _index_new(self) -> None:
         for label in LABELS:

@@ -1,11 +1,11 @@
 """The interface of a selection policy."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from streamer.selection.pool import Member
+from streamer.selection.pool import Member, distinct
 from streamer.selection.ridge import Fit
 from streamer.selection.situation import Situation
 
@@ -39,3 +39,9 @@ def best_last(picks: Iterable[Pick], per_label: int) -> list[Pick]:
         if taken[pick.member.label] <= per_label:
             chosen.append(pick)
     return chosen[::-1]
+
+
+def topped_up(scores: Mapping[Member, float], situation: Situation, per_label: int) -> list[Pick]:
+    """`best_last` of members with positive scores. Where they are too few, neighbours fill the prompt."""
+    members = distinct([*scores, *situation.shortlist], situation.own)
+    return best_last((Pick(member, scores.get(member, 0.0)) for member in members), per_label)

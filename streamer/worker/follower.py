@@ -15,6 +15,7 @@ from streamer.events import LABELS
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import generation_of
 from streamer.worker import metrics
+from streamer.worker.generations import log_of
 from streamer.worker.reader import Incoming, Reader
 from streamer.worker.role import Context, Problem, Role
 
@@ -35,7 +36,7 @@ class Follower(Role):
     def __init__(self, context: Context, embedder: Embedder, folder: Path) -> None:
         super().__init__(context)
         generation = generation_of(embedder.fingerprint)
-        self.log = self.topics.log
+        self.log = log_of(self.topics, generation)
         self.topics.check_log(self.log)
         self.log_id = self.topics.id(self.log)
         self.replica = Replica(self.settings, embedder.dimension, generation, self.log_id, folder)
@@ -96,8 +97,8 @@ class Follower(Role):
         metrics.model_version.set(model.version)
 
     def measure(self) -> None:
-        if self.topics.id(self.log) != self.log_id:
-            raise Stop(f"{self.log.name} was recreated. Restart to rebuild from it.")
+        if self.log.name not in self.topics.existing() or self.topics.id(self.log) != self.log_id:
+            raise Stop(f"{self.log.name} was deleted or recreated. Restart to rebuild it.")
         metrics.replica_lag.set(max(0, self.topics.ends(self.log)[0] - self.replica.offset))
 
     def problems(self) -> Iterator[Problem]:

@@ -26,6 +26,7 @@ from streamer.learning.ledger import Ledger, Place, Sighting, discard
 from streamer.worker import metrics
 from streamer.worker.archive import Archive
 from streamer.worker.follower import Follower
+from streamer.worker.generations import labels_group
 from streamer.worker.kafka import Reconnect
 from streamer.worker.reader import Incoming, Reader
 from streamer.worker.role import Context, Role
@@ -38,11 +39,7 @@ GROUP = "learners"
 _LABEL_BATCH = 128
 _DECISION_BATCH = 2_000
 _UPKEEP_SECONDS = 5
-
-
-def labels_group(log_id: str) -> str:
-    """Progress through `expert-labels` belongs to one log: a new log replays them all."""
-    return f"labels-for-{log_id}"
+_RENEWAL_SECONDS = 3_600  # Kafka forgets an offset that has not been committed for a week
 
 
 class Learner(Role):
@@ -105,17 +102,18 @@ class Learner(Role):
         def fetch(event_ids: set[str]) -> list[Decision]:
             return [found for found in archive.fetch(ledger.find(event_ids)) if found.event_id in event_ids]
 
-        next_upkeep = time.monotonic() + _UPKEEP_SECONDS
+        next_upkeep, next_renewal = time.monotonic() + _UPKEEP_SECONDS, time.monotonic() + _RENEWAL_SECONDS
         while self._elected(election):
             seen = list(_sightings(decisions.read(_DECISION_BATCH, 0.05)))
             ledger.add(seen)
             records = list(labels.read(_LABEL_BATCH, 0)) if decisions.reached(backlog) else []
             accepted, rejected = _sort_labels(records)
             updates = self._joiner.merge(accepted, (sighting.event_id for sighting in seen), fetch)
-            if updates or records:
+            if updates or records or time.monotonic() > next_renewal:
+                next_renewal = time.monotonic() + _RENEWAL_SECONDS
                 output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json()) for u in updates]
                 output += [dead_letter(topics.dead_letters.name, *rejection) for rejection in rejected]
-                writer.write(output, _progress(labels, records))
+                writer.write(output, _progress(labels))
                 metrics.expert_labels.inc(len(accepted))
                 for record, error in rejected:
                     metrics.dead_letters.labels("label", error.reason).inc()
@@ -172,7 +170,6 @@ def _sort_labels(records: list[Incoming]) -> tuple[list[Versioned], list[tuple[I
     return accepted, rejected
 
 
-def _progress(reader: Reader, records: list[Incoming]) -> Progress:
-    partitions = {record.partition for record in records}
-    offsets = [TopicPartition(reader.topic, partition, reader.positions[partition]) for partition in partitions]
+def _progress(reader: Reader) -> Progress:
+    offsets = [TopicPartition(reader.topic, *position) for position in reader.positions.items()]
     return Progress(reader.consumer, reader.consumer.consumer_group_metadata(), offsets)

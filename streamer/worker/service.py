@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
 from streamer.decider import Decider
-from streamer.embedding.embedder import Embedder, make_embedder
+from streamer.embedding.embedder import make_embedder
 from streamer.errors import Stop
 from streamer.labeling.backend import make_backend
 from streamer.settings import Settings
@@ -36,10 +36,9 @@ _MEASURE_SECONDS = 3
 
 
 class Service:
-    def __init__(self, settings: Settings, roles: Roles, embedder: Embedder | None = None) -> None:
+    def __init__(self, settings: Settings, roles: Roles) -> None:
         self._settings = settings
         self._wanted = roles
-        self._embedder = embedder
         self._running: list[tuple[Role, threading.Thread]] = []
         self._started = False
         # A failure, or None for a signal. SimpleQueue is safe to use in a signal handler.
@@ -73,7 +72,7 @@ class Service:
         kafka = Kafka(settings.kafka)
         context = Context(settings, kafka, Topics(kafka, settings))
         context.topics.ensure(*context.topics.all)
-        embedder = self._embedder or make_embedder(settings.embedder)
+        embedder = make_embedder(settings.embedder)
         # Our matrices are small: BLAS threads would only spin on the cores that the models need.
         threadpool_limits(1, user_api="blas")
         follower = Follower(context, embedder, self._home.replica)

@@ -34,7 +34,7 @@ class Topic:
 
 class Topics:
     def __init__(self, kafka: Kafka, settings: Settings) -> None:
-        self._kafka = kafka
+        self.kafka = kafka
         prefix, partitions = settings.kafka.prefix, settings.kafka.partitions
         twice_the_window = str(round(2 * settings.worker.join_window_days * _DAY_MS))
         self.events = Topic(settings.input.topic or prefix + "query-ad-events", partitions, {})
@@ -47,17 +47,17 @@ class Topics:
         self.all = [self.events, self.labels, self.decisions, self.dead_letters, self.log]
 
     def compacted(self, name: str) -> Topic:
-        return Topic(self._kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})
+        return Topic(self.kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})
 
     def existing(self) -> set[str]:
-        return set(self._kafka.admin.list_topics(timeout=_TIMEOUT).topics)
+        return set(self.kafka.admin.list_topics(timeout=_TIMEOUT).topics)
 
     def ensure(self, *topics: Topic) -> None:
         existing = self.existing()
-        replicas = self._kafka.settings.replication_factor or -1
+        replicas = self.kafka.settings.replication_factor or -1
         missing = [NewTopic(t.name, t.partitions, replicas, config=t.config) for t in topics if t.name not in existing]
         failures = []
-        for name, future in self._kafka.admin.create_topics(missing).items() if missing else ():
+        for name, future in self.kafka.admin.create_topics(missing).items() if missing else ():
             if not (error := future.exception()):
                 log.info("created topic", topic=name)
             elif (code := error.args[0]).code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -80,15 +80,15 @@ class Topics:
 
     def config(self, topic: Topic) -> dict[str, str]:
         """Empty where we may not read it."""
-        (future,) = self._kafka.admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic.name)]).values()
+        (future,) = self.kafka.admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic.name)]).values()
         return {} if future.exception() else {name: entry.value for name, entry in future.result().items()}
 
     def id(self, topic: Topic) -> str:
-        futures = self._kafka.admin.describe_topics(TopicCollection([topic.name]), request_timeout=_TIMEOUT)
+        futures = self.kafka.admin.describe_topics(TopicCollection([topic.name]), request_timeout=_TIMEOUT)
         return str(futures[topic.name].result().topic_id)
 
     def partitions(self, topic: Topic) -> list[int]:
-        metadata = self._kafka.admin.list_topics(topic.name, timeout=_TIMEOUT).topics[topic.name]
+        metadata = self.kafka.admin.list_topics(topic.name, timeout=_TIMEOUT).topics[topic.name]
         if error := metadata.error:
             stop_if_denied(error, f"to describe {topic.name}")
             if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
@@ -108,7 +108,7 @@ class Topics:
         wanted = {TopicPartition(topic.name, partition): spec for partition in self.partitions(topic)}
         deadline = time.monotonic() + _TIMEOUT
         while True:
-            futures = self._kafka.admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
+            futures = self.kafka.admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
             # A partition that is new, or changing leader, fails for a moment.
             if not any(future.exception() for future in futures.values()) or time.monotonic() > deadline:
                 return {place.partition: future.result().offset for place, future in futures.items()}
@@ -116,8 +116,8 @@ class Topics:
 
     def committed(self, group: str, topic: Topic, partitions: Iterable[int], *, stable: bool = False) -> dict[int, int]:
         places = [TopicPartition(topic.name, partition) for partition in partitions]
-        request = ConsumerGroupTopicPartitions(self._kafka.name(group), places)
-        (future,) = self._kafka.admin.list_consumer_group_offsets(
+        request = ConsumerGroupTopicPartitions(self.kafka.name(group), places)
+        (future,) = self.kafka.admin.list_consumer_group_offsets(
             [request], require_stable=stable, request_timeout=_TIMEOUT
         ).values()
         found = future.result().topic_partitions

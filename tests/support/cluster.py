@@ -109,14 +109,15 @@ class Cluster:
     def start(self, role="both", state=None, real=False, **settings):
         name = f"worker{len(self.workers)}"
         own = {"state__dir": state or self.folder / name, "metrics__port": free_port()}
-        module = ["streamer", "run", "--role"] if real else ["tests.support.worker"]
-        command = [sys.executable, "-m", *module, role]
+        command = [sys.executable, "-m", "streamer" if real else "tests.support.toy", "run", "--role", role]
         self.workers.append(Worker(command, self.environment(**own | settings), self.folder / f"{name}.log"))
         return self.workers[-1]
 
-    def command(self, *arguments, **settings):
-        command = [sys.executable, "-m", "streamer", *map(str, arguments)]
-        return subprocess.run(command, env=self.environment(**settings), capture_output=True, text=True, timeout=200)
+    def command(self, *arguments, toy_embedder=False, **settings):
+        command = [sys.executable, "-m", "tests.support.toy" if toy_embedder else "streamer", *map(str, arguments)]
+        return subprocess.run(
+            command, env=self.environment(**settings), cwd=ROOT, capture_output=True, text=True, timeout=200
+        )
 
     def send(self, topic, records, keyed=True, **options):
         for record in records:

@@ -1,17 +1,15 @@
-"""The real worker with a toy embedder, so that it starts without torch.
+"""The real commands with a toy embedder, so that it starts without torch.
 
-SIGUSR1 makes it kill itself at the worst moment: with records delivered, and their offsets not yet committed.
+SIGUSR1 makes a worker kill itself at the worst moment: with records delivered, and their offsets not yet committed.
 """
 
 import os
 import resource
 import signal
-import sys
 
-from streamer.cli.common import start
-from streamer.cli.run import serve
+from streamer.cli.app import main
+from streamer.embedding import embedder
 from streamer.worker.kafka import Kafka
-from streamer.worker.service import Service
 from tests.support.fakes import WordEmbedder
 
 
@@ -34,5 +32,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, lambda *_: setattr(DoomedProducer, "armed", True))
     if room := os.environ.get("TEST_DISK_BYTES"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), int(room)))
-    embedder = WordEmbedder(fingerprint=os.environ.get("TEST_EMBEDDER", "words"))
-    serve(Service(start(None, quiet=False), sys.argv[1], embedder))
+    name, _, dimension = os.environ.get("TEST_EMBEDDER", "words").partition(":")
+    embedder.make_embedder = lambda settings: WordEmbedder(int(dimension or 16), name)
+    main()

@@ -1,0 +1,55 @@
+"""Fine-tunes an encoder without labels: a query learns to find its own ad among the others in a batch."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from transformers import get_linear_schedule_with_warmup
+
+from streamer.embedding.embedder import Embedder
+from streamer.embedding.encoder import Encoder
+from streamer.events import Pair
+
+BATCH = 32
+_SHARPNESS = 20
+
+
+def adapt(encoder: Encoder, pairs: Sequence[Pair], epochs: int, rate: float, advance: Callable[[int], None]) -> None:
+    """The encoder's cache and fingerprint are stale afterwards: save it, and load it again."""
+    torch.manual_seed(0)
+    rng, model = random.Random(0), encoder.model.train()
+    orders = (rng.sample(pairs, len(pairs)) for _ in range(epochs))
+    batches = [order[start : start + BATCH] for order in orders for start in range(0, len(pairs), BATCH)]
+    optimiser = torch.optim.AdamW(model.parameters(), lr=rate)
+    schedule = get_linear_schedule_with_warmup(optimiser, len(batches) // 10, len(batches))
+    for batch in batches:
+        queries, ads = (
+            encoder.forward(encoder.tokenize(side)) for side in zip(*map(encoder.texts, batch), strict=True)
+        )
+        scores = (_SHARPNESS * queries @ ads.T).masked_fill(torch.tensor(_no_rival(batch)).to(ads.device), -torch.inf)
+        own = torch.arange(len(batch), device=ads.device)
+        optimiser.zero_grad()
+        loss = torch.nn.functional.cross_entropy(scores, own) + torch.nn.functional.cross_entropy(scores.T, own)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimiser.step()
+        schedule.step()
+        advance(len(batch))
+    model.eval()
+
+
+def reciprocal_rank(embedder: Embedder, pairs: Sequence[Pair]) -> float:
+    """How well each query finds its own ad among those of the other queries, from 0 to 1."""
+    vectors = embedder.embed(pairs)
+    scores = vectors[:, 0] @ vectors[:, 1].T
+    ahead = (scores > scores.diagonal()[:, None]) & ~np.array(_no_rival(pairs))
+    return float(np.mean(1 / (1 + ahead.sum(axis=1))))
+
+
+def _no_rival(pairs: Sequence[Pair]) -> list[list[bool]]:
+    """Another ad for the same query, or the same ad again, is no wrong answer."""
+    return [
+        [row != column and (one.query == other.query or one.ad == other.ad) for column, other in enumerate(pairs)]
+        for row, one in enumerate(pairs)
+    ]

@@ -1,0 +1,103 @@
+import asyncio
+import math
+import random
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from streamer.evaluation.bench import Asker
+from streamer.labeling.calibration import Calibrator, Logistic, Outcome
+from streamer.learning.replica import Entry, Replica
+from streamer.settings import Settings
+from tests.support.fakes import SimulatedLlm, bench_with, shop
+
+
+def test_the_fit_minimises_the_penalised_log_loss():
+    rng = np.random.default_rng(0)
+    x = rng.normal([3, -1], [0.1, 5], size=(300, 2))
+    y = rng.random(300) < 1 / (1 + np.exp(-(8 * (x[:, 0] - 3) + 0.2 * x[:, 1])))
+    z = (x - x.mean(0)) / (x.std(0) + 1e-3)
+    best = minimize(
+        lambda w: np.logaddexp(0, (1 - 2 * y) * (z @ w[:2] + w[2])).sum() + w[:2] @ w[:2] / 0.6, [0, 0, 0]
+    ).x
+    model = Logistic.fit([{"a": a, "b": b} for a, b in x], y.tolist(), 100)
+    assert [model({"a": a, "b": b}) for a, b in x] == pytest.approx(1 / (1 + np.exp(-z @ best[:2] - best[2])), abs=2e-3)
+
+
+def biased(query, ad, shown):
+    """Ranks well, and says `relevant` to everything."""
+    return 0.95 if query.split()[0] in ad.split() else 0.6
+
+
+def play(bench, cases, learn=True, judge=biased):
+    decisions = asyncio.run(bench.decide(cases, Asker(SimulatedLlm(judge, bench.settings), bench.settings.llm)))
+    if learn:
+        bench.teach(cases, decisions)
+    return decisions
+
+
+def accuracy(cases, answers):
+    return np.mean([answer.label == one.truth for one, answer in zip(cases, answers, strict=True)])
+
+
+def is_the_llms_own(decisions):
+    return all((d.label, d.probability) == (d.llm.label, d.llm.probability) for d in decisions)
+
+
+def test_the_llms_answer_stands_until_there_are_enough_labels_and_then_its_bias_goes():
+    bench, test = bench_with(shop(50, "pool")), shop(300, "test")
+    play(bench, shop(99, "early"))
+    assert is_the_llms_own(play(bench, test, learn=False))
+    play(bench, shop(200, "later"))
+    decisions = play(bench, test, learn=False)
+    assert accuracy(test, decisions) > accuracy(test, [d.llm for d in decisions]) + 0.15
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [
+        ({}, True),
+        ({"llm": {"model": "other"}}, False),
+        ({"prompt": {"instruction": "Other."}}, False),
+        ({"calibration": {"enabled": False}}, False),
+    ],
+)
+def test_another_replica_agrees_unless_its_llm_or_prompt_differs(change, kept):
+    bench = bench_with(shop(50, "pool"))
+    (decision, *_) = play(bench, shop(150, "trial"))
+    other = Replica(Settings(**change), 16, bench.replica.generation)
+    for offset, record in enumerate(bench.replica):
+        vectors = {"vectors": bench.replica.pool.find(record.pair.hash).vectors}
+        other.apply([Entry(offset, record.event_id, record.model_copy(update=vectors).to_json())])
+    other.refit()
+    ours, theirs = (one.model.calibrator.final(decision.llm, decision.evidence) for one in (bench.replica, other))
+    assert ours is not None
+    assert theirs == (ours if kept else None)
+
+
+def test_evidence_never_includes_the_pairs_own_label():
+    pool, cases = shop(50, "pool"), shop(1, "new")
+    copy = cases[0]._replace(event=cases[0].event.model_copy(update={"event_id": "copy"}))
+    knowing = bench_with([*pool, copy], skip={"expert_pairs": False})
+    assert knowing.plan(cases)[0].evidence == bench_with(pool).plan(cases)[0].evidence
+
+
+def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_asked():
+    bench, test = bench_with(shop(50, "pool"), skip={"error_rate": 0.2, "check_share": 0.1}), shop(600, "test")
+    play(bench, shop(600, "trial"))
+    decisions = play(bench, test, learn=False)
+    skipped = [(one, d) for one, d in zip(test, decisions, strict=True) if d.decided_by == "pool"]
+    assert 0.4 < len(skipped) / len(test) < 0.95
+    assert accuracy(*zip(*skipped, strict=True)) >= 0.8
+    assert all(d.llm is None and not d.demonstrations for _, d in skipped)
+    calibrator = bench.replica.model.calibrator
+    assert any(d.llm and calibrator.is_enough(calibrator.before_asking(d.evidence)) for d in decisions)
+
+
+def test_nothing_is_skipped_by_default_or_on_useless_evidence():
+    rng = random.Random(0)
+    noise = [Outcome(rng.random() < 0.5, {"a": rng.random()}, None, {}) for _ in range(500)]
+    clear = [outcome._replace(relevant=outcome.evidence["a"] > 0.5) for outcome in noise]
+    assert Calibrator.fit(noise, "", Settings(skip={"error_rate": 0.1})).skip_margin == math.inf
+    assert Calibrator.fit(clear, "", Settings()).skip_margin == math.inf

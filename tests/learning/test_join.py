@@ -1,0 +1,164 @@
+"""Every expert label counts once, whatever the order, the repeats and the compaction."""
+
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamer.errors import Reject
+from streamer.evaluation.bench import Asker
+from streamer.events import Answer, ExpertLabel
+from streamer.learning.join import Joiner, version_of
+from streamer.learning.replica import Entry, Replica
+from streamer.learning.reward import rewards
+from streamer.learning.updates import Version
+from streamer.settings import Settings
+from tests.support.checks import conforms, direct_theta
+from tests.support.fakes import SimulatedLlm, WordEmbedder, bench_with, shop
+
+POOL, CASES = shop(10, "pool"), shop(4, "e")
+NOW = datetime(2025, 6, 1, tzinfo=UTC)
+NOW_MS = round(NOW.timestamp() * 1000)
+
+
+@cache
+def decisions():
+    """Each event was sent twice, and so has two decisions."""
+    bench = bench_with(POOL, 4, skip={"cache_seconds": 0})
+    chances = iter([0.9, 0.2, 0.6, 0.35, 0.1, 0.7, 0.45, 0.8])
+    made = asyncio.run(bench.decide(CASES * 2, Asker(SimulatedLlm(lambda *_: next(chances)), bench.settings.llm)))
+    return [
+        one.model_copy(update={"decision_id": f"d{n // 4}", "decided_at": NOW + timedelta(seconds=n)})
+        for n, one in enumerate(made)
+    ]
+
+
+def fresh_replica():
+    return Replica(Settings(), 4, "generation")
+
+
+class Learner:
+    def __init__(self):
+        self.replica, self.log, self._ledger = fresh_replica(), [], []
+        self._joiner = Joiner(self.replica, WordEmbedder(4), timedelta(days=7))
+        self.take([(ExpertLabel(**dict(one.event), label=one.truth), Version(0, 0, 0, 0)) for one in POOL])
+
+    def take(self, batch):
+        labels = [item for item in batch if isinstance(item, tuple)]
+        decided = [item for item in batch if not isinstance(item, tuple)]
+        self._ledger += decided
+        updates = self._joiner.merge(
+            labels, [one.event_id for one in decided], lambda ids: [d for d in self._ledger if d.event_id in ids]
+        )
+        entries = [Entry(len(self.log) + n, update.event_id, update.to_json()) for n, update in enumerate(updates)]
+        self.log += entries
+        self.replica.apply(entries)
+        return self
+
+    def final(self):
+        return {entry.key: json.loads(entry.value) for entry in self.log}
+
+
+def label(number, verdict, day=0, offset=0, whole=False, **fields):
+    pair = {"query": CASES[number].event.query, "ad": CASES[number].event.ad} if whole else {}
+    made = ExpertLabel(event_id=f"e{number}", label=verdict, labeled_at=NOW - timedelta(days=day), **pair | fields)
+    return made, version_of(made, NOW_MS, 0, offset)
+
+
+@st.composite
+def histories(draw):
+    one = st.tuples(
+        st.integers(0, 3),
+        st.sampled_from(["relevant", "irrelevant", None]),
+        st.integers(0, 2),
+        st.booleans(),
+        st.sampled_from([None, "d1"]),
+    )
+    labels = [
+        label(number, verdict, day, offset, whole, decision_id=named)
+        for offset, (number, verdict, day, whole, named) in enumerate(draw(st.lists(one, min_size=1, max_size=10)))
+    ]
+    items = labels + draw(st.lists(st.sampled_from(decisions()), min_size=2, max_size=10))
+    return labels, items, draw(st.permutations(items + draw(st.lists(st.sampled_from(items), max_size=6))))
+
+
+@given(histories(), st.randoms(use_true_random=False))
+def test_any_order_replay_and_compaction_end_in_the_final_labels_and_a_direct_solve(history, rng):
+    labels, items, shuffled = history
+    learner = Learner()
+    while shuffled:
+        size = rng.randint(1, 4)
+        learner.take(shuffled[:size])
+        shuffled = shuffled[size:]
+    final = learner.final()
+    assert final == Learner().take(items).final()
+    winners = {made.event_id: made.label for made, version in sorted(labels, key=lambda item: item[1])}
+    assert {key: record["judgment"]["label"] for key, record in final.items() if key[0] == "e"} == winners
+
+    last = {entry.key: entry for entry in learner.log}
+    compacted = [entry for entry in learner.log if entry is last[entry.key] or rng.random() < 0.5]
+    late, stuttering = fresh_replica(), fresh_replica()
+    late.apply(compacted)
+    stuttering.apply(learner.log[: rng.randint(0, len(learner.log))])
+    stuttering.apply(compacted)
+    expected = direct_theta(final.values(), 4, Settings().bandit)
+    in_pool = {k: r["judgment"]["label"] for k, r in final.items() if r["judgment"]["label"] and r["vectors"]}
+    for replica in (learner.replica, late, stuttering):
+        replica.refit()
+        members = [m for side in ("relevant", "irrelevant") for m in replica.pool.after(-1, side, 100)]
+        assert {member.id: member.label for member in members} == in_pool
+        assert replica.pool.sizes.total() == len(in_pool)
+        assert replica.model.fit.theta == pytest.approx(expected, abs=1e-9)
+        assert replica.model.digest == learner.replica.model.digest
+        assert +replica.tallies == +learner.replica.tallies
+
+
+def test_a_label_takes_the_earliest_decision_unless_it_names_one():
+    final = Learner().take([*decisions()[::-1], label(0, "relevant"), label(1, "relevant", decision_id="d1")]).final()
+    assert [final[key]["trial"]["decision_id"] for key in ("e0", "e1")] == ["d0", "d1"]
+    assert conforms(final["e0"], "model-updates")
+
+
+def test_a_decision_past_the_window_gives_no_update_rather_than_a_zero_reward():
+    old = decisions()[0].model_copy(update={"decided_at": NOW - timedelta(days=8)})
+    replica = Learner().take([old, label(0, "relevant")]).replica
+    assert (replica.tallies["waiting"], replica.tallies["rewarded"], replica.pool.sizes.total()) == (1, 0, 10)
+
+
+def test_a_reward_is_skipped_and_counted_when_a_text_has_changed():
+    shown = decisions()[0].demonstrations[0]
+    edited = ExpertLabel(event_id=shown.id, label=shown.label, query="other", ad="text"), Version(1, 0, 0, 0)
+    learner = Learner().take([edited]).take([decisions()[0], label(0, "relevant")])
+    learner.take([decisions()[1], label(1, "relevant", query="not what", ad="was asked")])
+    assert +learner.replica.tallies == {"records": 12, "seeded": 10, "demonstration_changed": 1, "pair_changed": 1}
+
+
+def test_features_hold_the_label_that_was_shown_even_if_it_has_been_corrected_since():
+    shown = decisions()[0].demonstrations[0]
+    retracted = ExpertLabel(event_id=shown.id, label=None), Version(1, 0, 0, 0)
+    late = Learner().take([retracted]).take([decisions()[0], label(0, "relevant")])
+    assert late.final()["e0"] == Learner().take([decisions()[0], label(0, "relevant")]).final()["e0"]
+
+
+def test_a_date_far_in_the_future_is_refused():
+    with pytest.raises(Reject, match="labeled_at"):
+        label(0, "relevant", day=-2)
+
+
+@pytest.mark.parametrize(
+    ("probability", "truth", "expected"),
+    [
+        (0.9, "relevant", (0.9, 1)),
+        (0.9, "irrelevant", (0.1, 0)),
+        (None, "relevant", (1, 1)),
+        (None, "irrelevant", (0, 0)),
+    ],
+)
+def test_a_confident_mistake_earns_little(probability, truth, expected):
+    counts = {"prompt_tokens": 1, "completion_tokens": 1}
+    answer = Answer(model="m", prompt_version="p", label="relevant", probability=probability, **counts)
+    assert rewards(answer, truth) == pytest.approx(expected)

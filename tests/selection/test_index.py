@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from streamer.selection.index import VectorIndex, gpu_available
+from streamer.selection.upkeep import IndexUpkeep
+from tests.support.fakes import bench_with, shop
+
+DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.skipif(not gpu_available(), reason="no GPU"))]
+
+
+def clustered(count, seed):
+    rng = np.random.default_rng(seed)
+    points = np.random.default_rng(0).normal(size=(50, 32))[rng.integers(50, size=count)]
+    points += 0.5 * rng.normal(size=(count, 32))
+    return (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("kind", "recall"), [("exact", 1), ("approximate", 0.95)])
+def test_it_finds_what_brute_force_does_with_vectors_added_before_and_after_a_move(device, kind, recall, tmp_path):
+    vectors, targets = clustered(3_000, 1), clustered(50, 2)
+    index = VectorIndex.exact(32) if kind == "exact" else VectorIndex.approximate(vectors, 3_000)
+    index.add(list(range(0, 4_000, 2)), vectors[:2_000])
+    index.save(tmp_path / "index")
+    index = VectorIndex.load(tmp_path / "index")
+    if device == "gpu":
+        index.move_to_gpu()
+    index.add(list(range(4_000, 6_000, 2)), vectors[2_000:])
+
+    truth = 2 * np.argsort(-targets @ vectors.T)[:, :10]
+    hits = [len(set(found) & set(best)) for found, best in zip(index.search(targets, 10), truth, strict=True)]
+    assert np.mean(hits) / 10 >= recall
+    assert (len(index), index.last_id) == (3_000, 5_998)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_short_index_returns_no_placeholder(device):
+    index, vectors = VectorIndex.exact(32), clustered(2, 1)
+    if device == "gpu":
+        index.move_to_gpu()
+    assert index.search(vectors, 5) == [[], []]
+    index.add([7, 9], vectors)
+    assert index.search(vectors, 5) == [[7, 9], [9, 7]]
+
+
+def test_a_growing_pool_turns_approximate_and_a_saved_index_is_reused_unless_corrupt(tmp_path, capsys):
+    bench, cases = bench_with(shop(600, "pool")), shop(20, "new")
+    pool = bench.replica.pool
+
+    def chosen():
+        return {(n, pick.member.id) for n, plan in enumerate(bench.plan(cases)) for pick in plan.picks}
+
+    exact = chosen()
+    IndexUpkeep(pool, tmp_path, exact_up_to=100).rebuild_due()
+    assert capsys.readouterr().out.count("exact=False") == 2
+    assert len(chosen() & exact) > 0.9 * len(exact)
+
+    approximate = chosen()
+    IndexUpkeep(pool, tmp_path, exact_up_to=100).rebuild_due()
+    assert "rebuilt" not in capsys.readouterr().out
+    saved = next(tmp_path.glob("*.faiss"))
+    saved.write_bytes(saved.read_bytes()[:500])
+    IndexUpkeep(pool, tmp_path, exact_up_to=100).rebuild_due()
+    assert "corrupt" in capsys.readouterr().out
+    assert chosen() == approximate

@@ -1,0 +1,80 @@
+"""The torch paths, against the plainest use of the same models."""
+
+import asyncio
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+
+from streamer.embedding.encoder import Encoder
+from streamer.errors import Reject, Stop
+from streamer.events import Pair
+from streamer.labeling.local import LocalBackend
+from streamer.labeling.prompt import Prompt, wording_for
+from streamer.settings import EmbedderSettings, Settings
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+PAIRS = [
+    Pair("trail shoes", "Ridge Runner 4, a waterproof trail running shoe"),
+    Pair("ナイキ", "tea"),
+    Pair("\x00", "tea"),
+]
+MINILM = EmbedderSettings().model
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("precision", "closeness"), [("float32", 0.9999), ("bfloat16", 0.995)])
+def test_batched_embeddings_equal_mean_pooling_one_by_one(device, precision, closeness):
+    encoder = Encoder(EmbedderSettings(precision=precision, cache_size=2), torch.device(device))
+    tokenizer, model = AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)
+    texts = [text for pair in PAIRS for text in (pair.query, pair.ad)]
+    expected = [model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0).detach().numpy() for text in texts]
+    for vector, plain in zip(encoder.embed(PAIRS).reshape(6, -1), expected, strict=True):
+        assert vector @ plain / np.linalg.norm(plain) == pytest.approx(1, abs=max(1 - closeness, 5e-4))
+    assert encoder.embed([]).shape == (0, 2, 384)
+    assert encoder.embed([Pair("q", "word " * 5_000)]).shape == (1, 2, 384)
+
+
+def test_the_fingerprint_follows_weights_pooling_and_prefixes_but_not_place_or_precision(tmp_path):
+    def fingerprint(**settings):
+        return Encoder(EmbedderSettings(**settings)).fingerprint
+
+    model = AutoModel.from_pretrained(MINILM)
+    model.save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(MINILM).save_pretrained(tmp_path)
+    original = fingerprint()
+    assert fingerprint(model=str(tmp_path), precision="bfloat16") == original
+    model.embeddings.word_embeddings.weight.data[5, 5] += 1
+    model.save_pretrained(tmp_path)
+    others = fingerprint(model=str(tmp_path)), fingerprint(pooling="cls"), fingerprint(query_prefix="query: ")
+    assert len({original, *others}) == 4
+
+
+def test_a_model_that_is_not_there_names_its_setting(tmp_path):
+    with pytest.raises(Stop, match=r"embedder\.model: cannot load"):
+        Encoder(EmbedderSettings(model=str(tmp_path)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "distilbert/distilgpt2"])
+def test_batched_label_scores_equal_the_models_own_next_token(device, name):
+    settings = Settings(llm={"backend": "local", "model": name, "precision": "float32"})
+    settings = settings.changed(prompt={"relevant_word": "yes", "irrelevant_word": "no"})
+    wording = wording_for(settings)
+    backend = LocalBackend(settings.llm, wording, torch.device(device))
+    prompts = [wording.prompt(pair) for pair in PAIRS]
+
+    async def ask_all():
+        return await asyncio.gather(*map(backend.ask, prompts))
+
+    seq2seq = "t5" in name
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = (AutoModelForSeq2SeqLM if seq2seq else AutoModelForCausalLM).from_pretrained(name)
+    words = [tokenizer.encode(word if seq2seq else f" {word}", add_special_tokens=False)[0] for word in ("yes", "no")]
+    for prompt, answer in zip(prompts, asyncio.run(ask_all()), strict=True):
+        inputs = tokenizer(prompt.text, return_tensors="pt")
+        logits = model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits
+        assert answer.probability == pytest.approx(logits[0][0, words].softmax(0)[0].item(), abs=2e-3)
+    with pytest.raises(Reject, match="max_chars"):
+        asyncio.run(backend.ask(Prompt("", "word " * 5_000, "")))
