@@ -29,6 +29,7 @@ MAX_AD_CHARS = 4_000
 Label = Literal["relevant", "irrelevant"]
 LABELS: tuple[Label, Label] = ("relevant", "irrelevant")
 DecidedBy = Literal["llm", "cache", "expert", "pool"]
+SkipReason = Literal["not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed"]
 Evidence = dict[str, float]
 
 

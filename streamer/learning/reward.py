@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from streamer.events import Answer, Label, sign
+from streamer.events import Answer, Label, SkipReason, sign
 from streamer.labeling.calibration import Outcome, answer_inputs, voice
-from streamer.learning.updates import SkipReason, Update
+from streamer.learning.updates import Update
 from streamer.selection.features import Features
 from streamer.vectors import Floats, unpack
 

@@ -11,7 +11,6 @@ from streamer.selection import features
 
 SCHEMA_VERSION = 1
 
-SkipReason = Literal["not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed"]
 
 
 def generation_of(embedder_fingerprint: str) -> str:

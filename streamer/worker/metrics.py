@@ -10,8 +10,7 @@ from typing import Any, TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from streamer.events import LABELS, DecidedBy
-from streamer.learning.updates import SkipReason
+from streamer.events import LABELS, DecidedBy, SkipReason
 
 disable_created_metrics()
 REGISTRY = CollectorRegistry()
