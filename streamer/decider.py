@@ -19,7 +19,9 @@ from streamer.events import (
     likelier,
 )
 from streamer.labeling.prompt import Prompt, wording_for
+from streamer.labeling.review import Reviewer
 from streamer.learning.replica import Model, Replica
+from streamer.selection.baselines import Nearest
 from streamer.selection.catalogue import make_policy
 from streamer.selection.policy import Belief, Pick, Policy
 from streamer.selection.situation import Situation, survey
@@ -38,6 +40,7 @@ class Plan:
     policy: str
     decided_by: DecidedBy = "llm"
     explored: bool = False
+    round: int | None = None
     picks: Sequence[Pick] = ()
     prompt: Prompt | None = None
     answer: Answer | None = None
@@ -52,6 +55,8 @@ class Decider:
         self._replica = replica
         self._wording = wording_for(settings)
         self._name, self._policy = policy or (settings.selection.policy, make_policy(settings, replica.pool))
+        self._control = Nearest(settings.selection.per_label)
+        self._reviewer = Reviewer(settings.review)
         self._recent: TTLCache[str, tuple[str, Answer]] = TTLCache(
             settings.skip.cache_size, settings.skip.cache_seconds
         )
@@ -73,12 +78,22 @@ class Decider:
         elif model.calibrator.is_enough(plan.probability) and not in_share(event.event_id, "check", skip.check_share):
             plan.decided_by = "pool"
         else:
-            # With no reward yet, the confidence term is no more than a feature's length.
-            may_explore = self._name == "bandit" and model.fit.rows > 0
-            plan.explored = may_explore and in_share(event.event_id, "explore", self._settings.bandit.explore_share)
-            plan.picks = self._policy.select(situation, Belief(model.fit, 2 * plan.probability - 1, plan.explored))
+            policy = self._arm(plan) if self._name == "bandit" else self._policy
+            plan.picks = policy.select(situation, Belief(model.fit, 2 * plan.probability - 1, plan.explored))
             plan.prompt = self._wording.prompt(event.pair, [(p.member.pair, p.member.label) for p in plan.picks])
         return plan
+
+    def _arm(self, plan: Plan) -> Policy:
+        event_id, comparison, share = plan.event.event_id, plan.model.comparison, self._settings.control.share
+        exploring = in_share(event_id, "explore", self._settings.bandit.explore_share)
+        if share:
+            plan.round = comparison.round
+            if in_share(event_id, "control", share) or (comparison.fallback and not exploring):
+                plan.policy = "knn"
+                return self._control
+        # With no reward yet, the confidence term is no more than a feature's length.
+        plan.explored = exploring and plan.model.fit.rows > 0
+        return self._policy
 
     def reuse_answer(self, plan: Plan) -> bool:
         """Turn the plan into a repeat of a recent answer, if there is one."""
@@ -87,6 +102,7 @@ class Decider:
         if first_id == plan.decision_id:
             return False
         plan.decided_by, plan.answer, plan.prompt, plan.picks, plan.explored = "cache", answer, None, (), False
+        plan.policy, plan.round = self._name, None
         return True
 
     def conclude(self, plan: Plan, now: datetime) -> Decision:
@@ -99,6 +115,11 @@ class Decider:
             else:
                 label = answer.label
                 probability = float(label == "relevant") if answer.probability is None else answer.probability
+        review = None
+        if plan.decided_by != "expert":
+            # A repeat may be audited, but its doubt is the first decision's.
+            doubted = probability if plan.decided_by != "cache" else 1
+            review = self._reviewer.reason(plan.event.event_id, doubted, now.timestamp())
         return Decision(
             **{name: getattr(plan.event, name) for name in Event.model_fields},
             decision_id=plan.decision_id,
@@ -117,5 +138,7 @@ class Decider:
                 generation=self._replica.generation,
                 version=plan.model.version,
                 explored=plan.explored,
+                round=plan.round,
             ),
+            review=review,
         )

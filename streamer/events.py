@@ -30,6 +30,7 @@ Label = Literal["relevant", "irrelevant"]
 LABELS: tuple[Label, Label] = ("relevant", "irrelevant")
 DecidedBy = Literal["llm", "cache", "expert", "pool"]
 SkipReason = Literal["not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed"]
+ReviewReason = Literal["uncertain", "audit"]
 Evidence = dict[str, float]
 
 
@@ -184,6 +185,7 @@ class PolicyStamp(Record):
     generation: str
     version: int
     explored: bool
+    round: int | None = None  # of the comparison with the control
 
 
 class Decision(Event):
@@ -199,6 +201,13 @@ class Decision(Event):
     demonstrations: list[Demonstration]
     evidence: Evidence
     policy: PolicyStamp
+    review: ReviewReason | None = None
+
+
+class ReviewRequest(Decision):
+    """A record of `review-requests`."""
+
+    reason: ReviewReason
 
 
 R = TypeVar("R", bound=Record)

@@ -99,7 +99,7 @@ class LlmSettings(Section):
 
     @property
     def model_name(self) -> str:
-        return self.model or {"openai": "gpt-4o-mini", "local": "google/flan-t5-base"}[self.backend]
+        return self.model or {"openai": "gpt-4o-mini", "local": "HuggingFaceTB/SmolLM2-135M-Instruct"}[self.backend]
 
 
 class PromptSettings(Section):
@@ -173,6 +173,30 @@ class SkipSettings(Section):
     check_share: Share = 0.05
 
 
+class ControlSettings(Section):
+    share: float = Field(0.05, ge=0, le=0.5)
+
+
+class ReviewSettings(Section):
+    uncertain_per_hour: NonNegativeInt = 60
+    audit_share: Share = 0.001
+
+
+class BudgetSettings(Section):
+    requests_per_minute: PositiveInt | None = None
+    tokens_per_minute: PositiveInt | None = None
+    prompt_price: NonNegativeFloat = 0
+    completion_price: NonNegativeFloat = 0
+    spend_per_day: PositiveFloat | None = None
+
+    @field_validator("spend_per_day")
+    @classmethod
+    def _has_prices(cls, limit: float | None, info: ValidationInfo) -> float | None:
+        if limit and not info.data.get("prompt_price"):
+            raise ValueError("set budget.prompt_price and budget.completion_price too, per million tokens")
+        return limit
+
+
 class WorkerSettings(Section):
     max_buffered: PositiveInt = 4_096
     max_failure_share: Share = 0.5
@@ -208,6 +232,9 @@ class Settings(BaseSettings):
     bandit: BanditSettings = BanditSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     skip: SkipSettings = SkipSettings()
+    control: ControlSettings = ControlSettings()
+    review: ReviewSettings = ReviewSettings()
+    budget: BudgetSettings = BudgetSettings()
     worker: WorkerSettings = WorkerSettings()
     state: StateSettings = StateSettings()
     metrics: MetricsSettings = MetricsSettings()

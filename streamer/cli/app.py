@@ -1,8 +1,10 @@
 """The `streamer` command."""
 
+from collections.abc import Callable
+
 import typer
 
-from streamer.cli import adapt, broker, evaluate, migrate, redrive, run, send, tail
+from streamer.cli import adapt, broker, evaluate, explain, migrate, redrive, retract, run, send, status, tail
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
 from streamer.errors import Stop
@@ -13,18 +15,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo,
-    broker.broker,
-    run.run,
-    tail.tail,
-    redrive.redrive,
-    evaluate.evaluate,
-    adapt.adapt_encoder,
-    migrate.migrate,
-):
-    app.command()(command)
-app.add_typer(send.app, name="send")
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "Run": [demo, broker.broker, run.run, tail.tail],
+    "Operate": [status.status, explain.explain, redrive.redrive, retract.retract],
+    "Improve": [evaluate.evaluate, adapt.adapt_encoder, migrate.migrate],
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(send.app, name="send", rich_help_panel="Run")
 
 
 def main() -> None:

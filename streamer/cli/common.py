@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
+import pydantic_core
 import structlog
 import typer
 from rich.console import Console
@@ -24,6 +25,7 @@ LabelValues = Annotated[
     list[str] | None,
     typer.Option("--label-value", metavar="VALUE=LABEL", help="Such as Good=relevant or 0=irrelevant. Repeatable."),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DateFormat = Annotated[str | None, typer.Option(help="How labeled_at is written, such as %d/%m/%Y.")]
 Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
 
@@ -35,6 +37,10 @@ stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_w
 def fail(message: str) -> NoReturn:
     stderr.print(f"error: {message}", style="red")
     sys.exit(1)
+
+
+def print_json(facts: object) -> None:
+    print(pydantic_core.to_json(facts, indent=2, inf_nan_mode="null").decode())
 
 
 def printable(text: str) -> str:

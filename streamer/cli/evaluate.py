@@ -17,6 +17,7 @@ from streamer.cli.common import Columns, Config, Encoding, LabelValues, mapping,
 from streamer.errors import Stop
 from streamer.events import Event, ExpertLabel
 from streamer.files.table import Layout, Table
+from streamer.labeling.prompt import BYTES_PER_TOKEN
 from streamer.settings import Reward, Settings
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from streamer.evaluation.experiment import Contender, Run, Split
 
 _ABLATIONS = "Ablations"
-_CHARS_PER_TOKEN = 3.5
 
 
 def evaluate(
@@ -113,13 +113,13 @@ def _show_cost(contenders: Sequence["Contender"], split: "Split", settings: Sett
     calls = tokens = 0
     for contender in contenders:
         sample = sample_prompts(contender, split, settings, embedder)
-        cost = round(contender.calls(split) * sum(map(len, sample)) / len(sample) / _CHARS_PER_TOKEN)
+        cost = round(contender.calls(split) * sum(prompt.estimated_tokens for prompt in sample) / len(sample))
         grid.add_row(contender.name, f"{contender.calls(split):,}", f"{cost:,}")
         calls, tokens = calls + contender.calls(split), tokens + cost
     grid.add_row("total", f"{calls:,}", f"{tokens:,}", style="bold")
-    stdout.print(f"A sample prompt for {settings.llm.model_name}:\n\n{sample[0]}\n", soft_wrap=True)
+    stdout.print(f"A sample prompt for {settings.llm.model_name}:\n\n{sample[0].text}\n", soft_wrap=True)
     stdout.print(grid)
-    stdout.print(f"Tokens are estimated at {_CHARS_PER_TOKEN} characters each. Cached answers cost nothing.")
+    stdout.print(f"Tokens are estimated at {BYTES_PER_TOKEN} bytes each. Cached answers cost nothing.")
 
 
 async def _run_all(

@@ -6,6 +6,7 @@ import typer
 from rich.progress import Progress
 
 from streamer.cli.common import Config, start, stderr, stdout
+from streamer.worker.dangers import check_log
 from streamer.worker.kafka import Kafka
 from streamer.worker.topics import Topic, Topics
 
@@ -21,7 +22,7 @@ def migrate(
 
     topics = Topics(Kafka(settings.kafka), settings)
     source = Topic(from_topic, 1, {}) if from_topic else generations.newest_log(topics)
-    topics.check_log(source)
+    check_log(topics, source)
     embedder = make_embedder(settings.embedder)
     with Progress(console=stderr, transient=True) as bar:
         task = bar.add_task("Re-embedding", total=None)

@@ -25,7 +25,7 @@ def redrive(
     kafka = Kafka(settings.kafka)
     topics = Topics(kafka, settings)
     # A consumer group's offsets would expire after a week, and then every dead letter would go back again.
-    bookmarks = Notebook(topics, "redrive-progress")
+    bookmarks = Notebook(topics, topics.compacted("redrive-progress"))
     writer = None
     if not dry_run:
         topics.ensure(bookmarks.topic)

@@ -16,7 +16,7 @@ from streamer.labeling.prompt import Prompt
 from streamer.learning.join import Joiner
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import Version, generation_of
-from streamer.settings import LlmSettings, Settings
+from streamer.settings import Settings
 
 _FAILURES_IN_A_ROW = 8
 
@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
 
 class Asker:
-    def __init__(self, backend: Backend, settings: LlmSettings, on_answer: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, backend: Backend, settings: Settings, on_answer: Callable[[], None] = lambda: None) -> None:
         self._caller = Caller(backend, settings, self._give_up_on_outage)
         self._on_answer = on_answer
         self._failures = 0
@@ -44,7 +44,7 @@ class Asker:
 
         return await asyncio.gather(*map(one, prompts))
 
-    def _give_up_on_outage(self, outcome: Answer | Reject | Retry, seconds: float) -> None:
+    def _give_up_on_outage(self, outcome: Answer | Reject | Retry, seconds: float, price: float) -> None:
         """A worker waits an outage out; a person at a terminal would rather be told."""
         self._failures = self._failures + 1 if isinstance(outcome, Retry) else 0
         down = self._caller.throttle.outage and self._failures > _FAILURES_IN_A_ROW

@@ -10,6 +10,7 @@ from streamer.evaluation.bench import Asker, Bench, Case
 from streamer.evaluation.q_learning import QLearning
 from streamer.events import Decision
 from streamer.labeling.backend import Backend
+from streamer.labeling.prompt import Prompt
 from streamer.learning.reward import rewards
 from streamer.selection.policy import Policy
 from streamer.selection.ridge import REWARDS
@@ -63,7 +64,8 @@ class Contender:
     def settings(self, base: Settings) -> Settings:
         """Repeated and known pairs go to the LLM too, or they would hide how the policies differ."""
         policy = self.policy if self.policy in get_args(PolicyName) else "knn"
-        return base.changed(selection={"policy": policy}, skip={"expert_pairs": False, "cache_seconds": 0})
+        skip = {"expert_pairs": False, "cache_seconds": 0}
+        return base.changed(selection={"policy": policy}, skip=skip, control={"share": 0})
 
 
 async def run(
@@ -75,7 +77,7 @@ async def run(
     on_answer: Callable[[], None] = lambda: None,
 ) -> Run:
     split, bench = contender.view(split), Bench(contender.settings(settings), embedder)
-    asker = Asker(backend, settings.llm, on_answer)
+    asker = Asker(backend, settings, on_answer)
     bench.teach(split.pool)
     if rival := await trained_rival(contender.policy, bench, asker, split):
         bench.decider = Decider(bench.settings, bench.replica, (contender.policy, rival))
@@ -98,11 +100,11 @@ async def run(
     return Run(trials, test, [alone(plan.evidence) for plan in bench.plan(split.test)] if alone else None)
 
 
-def sample_prompts(contender: Contender, split: Split, settings: Settings, embedder: Embedder) -> list[str]:
+def sample_prompts(contender: Contender, split: Split, settings: Settings, embedder: Embedder) -> list[Prompt]:
     """Prompts of the size that a run would send, from a part of the pool. KNN stands in for the trained policies."""
     bench = Bench(contender.settings(settings), embedder)
     bench.teach(contender.view(split).pool[:2_000])
-    return [plan.prompt.text for plan in bench.plan(split.test[:50]) if plan.prompt]
+    return [plan.prompt for plan in bench.plan(split.test[:50]) if plan.prompt]
 
 
 async def trained_rival(name: str, bench: Bench, asker: Asker, split: Split) -> Policy | None:

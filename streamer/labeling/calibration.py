@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 
 from streamer.events import Answer, Evidence, sign
 from streamer.settings import Settings
@@ -49,6 +48,8 @@ class Logistic:
     def fit(cls, inputs: Sequence[Evidence], relevant: Sequence[bool], min_rows: int) -> Self | None:
         if len(inputs) < min_rows or min(sum(relevant), len(relevant) - sum(relevant)) < _FEWEST_OF_A_LABEL:
             return None
+        from sklearn.linear_model import LogisticRegression  # takes a second, which short commands need not pay
+
         names = sorted(inputs[-1])
         matrix = np.array([[row.get(name, 0.0) for name in names] for row in inputs])
         centre, spread = matrix.mean(axis=0), matrix.std(axis=0) + 1e-3

@@ -9,6 +9,8 @@ from streamer.errors import Stop
 from streamer.events import Label, Pair, digest
 from streamer.settings import Settings
 
+BYTES_PER_TOKEN = 3.5
+
 _PLACEHOLDER = re.compile(r"\{(query|ad|label)\}")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 # Zero-width and direction marks, and the tag block that can spell out hidden text. Joiners stay: scripts need them.
@@ -32,6 +34,10 @@ class Prompt:
     @property
     def text(self) -> str:
         return f"{self.instruction}\n\n{self.body}".strip()
+
+    @property
+    def estimated_tokens(self) -> int:
+        return round(len(self.text.encode()) / BYTES_PER_TOKEN)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 log = structlog.get_logger()
 
 FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.sqlite"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS header (body BLOB, sums BLOB, crc INTEGER CHECK (crc = checksum(body, sums)));
 CREATE TABLE IF NOT EXISTS records (
@@ -55,7 +56,7 @@ class Checkpoint:
         path = None
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-            path = folder / "checkpoint.sqlite"
+            path = folder / FILE_NAME
             if path.exists() and (problem := _problem(path, fresh)):
                 log.warning("discarding the checkpoint and rebuilding from the log", reason=problem)
             if not path.exists() or problem:

@@ -21,8 +21,9 @@ import structlog
 from streamer.errors import Stop
 from streamer.labeling.calibration import Calibrator, Outcome, voice
 from streamer.labeling.prompt import wording_for
-from streamer.learning import reward
+from streamer.learning import control, reward
 from streamer.learning.checkpoint import Checkpoint, Header
+from streamer.learning.quality import Quality, Verdict
 from streamer.learning.updates import Update, read_update
 from streamer.selection.features import Features
 from streamer.selection.pool import Pool
@@ -44,6 +45,8 @@ class Model:
     version: int  # the offset of the log that it reflects
     fit: Fit
     calibrator: Calibrator
+    comparison: control.Comparison
+    quality: Quality
     digest: int  # of the exact sums behind θ, and small enough to be a metric
 
 
@@ -85,7 +88,8 @@ class Replica:
                 refused += entry.value is not None and not new
                 for record, direction in ((self._remove(entry.key), -1), (new, 1)):
                     if record:
-                        self.tallies.update(dict.fromkeys(["records", *reward.tallies(record)], direction))
+                        counted = ["records", *reward.tallies(record), *control.tallies(record)]
+                        self.tallies.update(dict.fromkeys(counted, direction))
                         self._learned |= record.trial is not None
                         lessons += [(taught, direction)] if (taught := reward.lesson(record)) else []
                 if new:
@@ -157,11 +161,16 @@ class Replica:
         return read_update(rows[0][0])
 
     def _insert(self, slot: int, update: Update) -> None:
-        outcome = reward.outcome(update)
+        outcome, verdict = reward.outcome(update), reward.verdict(update)
         body = update.model_copy(update={"vectors": None}).to_json()
         self._db.execute(
             "INSERT INTO records VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))",
-            [slot, update.event_id, body, orjson.dumps(tuple(outcome)) if outcome else None],
+            [
+                slot,
+                update.event_id,
+                body,
+                orjson.dumps([tuple(outcome), tuple(verdict)]) if outcome and verdict else None,
+            ],
         )
         if update.judgment.label and update.pair and update.vectors:
             self.pool.add(slot, update.event_id, update.pair, update.judgment.label, update.vectors)
@@ -170,10 +179,12 @@ class Replica:
         latest = "SELECT outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
         with self.pool.lock:
             rows = self._db.execute(latest, [self._settings.calibration.window]).fetchall()
-        outcomes = [Outcome(*orjson.loads(row)) for (row,) in reversed(rows)]
+        judged = [orjson.loads(row) for (row,) in reversed(rows)]
         return Model(
             version=self.offset,
             fit=self._features.fit(self._ridge.sums, self.tallies["rewarded"], self._settings.bandit),
-            calibrator=Calibrator.fit(outcomes, self._voice, self._settings),
-            digest=int(hashlib.sha256(self._ridge.sums.tobytes()).hexdigest()[:12], 16),
+            calibrator=Calibrator.fit([Outcome(*outcome) for outcome, _ in judged], self._voice, self._settings),
+            comparison=control.Comparison.of(self.tallies),
+            quality=Quality.of([Verdict(*verdict) for _, verdict in judged]),
+            digest=int(hashlib.sha256(self._ridge.sums.data).hexdigest()[:12], 16),
         )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from streamer.events import Answer, Label, SkipReason, sign
 from streamer.labeling.calibration import Outcome, answer_inputs, voice
+from streamer.learning.quality import Verdict
 from streamer.learning.updates import Update
 from streamer.selection.features import Features
 from streamer.vectors import Floats, unpack
@@ -53,6 +54,14 @@ def outcome(update: Update) -> Outcome | None:
         return Outcome(truth == "relevant", trial.evidence, None, {})
     speaker = voice(trial.llm.model, trial.llm.prompt_version)
     return Outcome(truth == "relevant", trial.evidence, speaker, answer_inputs(trial.llm))
+
+
+def verdict(update: Update) -> Verdict | None:
+    trial, truth = update.trial, update.judgment.label
+    if not (trial and truth and outcome(update)):
+        return None
+    llm_right = trial.llm.label == truth if trial.llm else None
+    return Verdict(truth == "relevant", trial.probability, trial.label == truth, llm_right, trial.locale, trial.review)
 
 
 def tallies(update: Update) -> list[str]:

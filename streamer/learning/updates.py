@@ -6,11 +6,10 @@ from typing import Literal, NamedTuple
 import orjson
 
 from streamer.errors import Stop
-from streamer.events import Answer, DecidedBy, Evidence, Label, Pair, PolicyStamp, Record, digest
+from streamer.events import Answer, DecidedBy, Evidence, Label, Pair, PolicyStamp, Record, ReviewReason, digest
 from streamer.selection import features
 
 SCHEMA_VERSION = 1
-
 
 
 def generation_of(embedder_fingerprint: str) -> str:
@@ -60,6 +59,7 @@ class Trial(Record):
     llm: Answer | None
     evidence: Evidence
     policy: PolicyStamp
+    review: ReviewReason | None = None
     shown: list[Shown] | None  # None if the text of a demonstration was no longer to be had
     features: bytes | None = None
 

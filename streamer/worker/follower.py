@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import structlog
 
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Stop
-from streamer.events import LABELS
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import generation_of
 from streamer.worker import metrics
+from streamer.worker.dangers import check_log
 from streamer.worker.generations import log_of
 from streamer.worker.reader import Incoming, Reader
 from streamer.worker.role import Context, Problem, Role
+from streamer.worker.summary import publish
 
 log = structlog.get_logger()
 
@@ -37,7 +37,7 @@ class Follower(Role):
         super().__init__(context)
         generation = generation_of(embedder.fingerprint)
         self.log = log_of(self.topics, generation)
-        self.topics.check_log(self.log)
+        check_log(self.topics, self.log)
         self.log_id = self.topics.id(self.log)
         self.replica = Replica(self.settings, embedder.dimension, generation, self.log_id, folder)
         self._start_line = self.topics.ends(self.log)[0]
@@ -47,7 +47,7 @@ class Follower(Role):
         self._moved = threading.Condition()
         self._refit_at = 0.0
         metrics.checkpoint_time.set_function(lambda: self.replica.last_checkpoint.written_at)
-        self._publish()
+        publish(self.replica)
 
     @property
     def caught_up(self) -> bool:
@@ -76,25 +76,17 @@ class Follower(Role):
     def _maintain(self) -> None:
         replica, now = self.replica, time.monotonic()
         if replica.offset > replica.model.version and replica.offset >= self._start_line and now >= self._refit_at:
+            was_fallback = replica.model.comparison.fallback
             replica.refit()
+            if (fallback := replica.model.comparison.fallback) != was_fallback:
+                log.warning("the bandit is behind: KNN serves" if fallback else "the bandit has caught up, and serves")
             # A wide embedder makes a refit slow; it still gets no more than a fifth of the time.
             self._refit_at = now + max(_REFIT_SECONDS, 5 * (time.monotonic() - now))
-            self._publish()
+            publish(self.replica)
         last = replica.last_checkpoint
         overdue = time.time() - last.written_at > self.settings.state.checkpoint_seconds
         if overdue or replica.offset - last.offset > _CHECKPOINT_OFFSETS:
             self.replica.checkpoint()
-
-    def _publish(self) -> None:
-        model = self.replica.model
-        metrics.model_digest.set(model.digest)
-        metrics.theta_norm.set(float(np.linalg.norm(model.fit.theta)))
-        metrics.calibrated.set(model.calibrator.with_llm is not None)
-        for label in LABELS:
-            metrics.pool_size.labels(label).set(self.replica.pool.sizes[label])
-        for state in metrics.RECORD_STATES:
-            metrics.records.labels(state).set(self.replica.tallies[state])
-        metrics.model_version.set(model.version)
 
     def measure(self) -> None:
         if self.log.name not in self.topics.existing() or self.topics.id(self.log) != self.log_id:

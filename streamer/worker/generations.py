@@ -30,7 +30,7 @@ def labels_group(log_id: str) -> str:
 
 
 def _index(topics: Topics) -> Notebook:
-    return Notebook(topics, "model-updates.index")
+    return Notebook(topics, topics.compacted("model-updates.index"))
 
 
 def _copy(topics: Topics, generation: str) -> Topic:

@@ -25,6 +25,7 @@ class Home:
             raise Stop(f"state.dir: cannot write to {state_dir} ({error.strerror}). Set STREAMER_STATE__DIR.") from None
         self.replica = self.path / "replica"
         self.ledger = self.path / "ledger.sqlite"
+        self.spending = self.path / "spending.json"
 
 
 def _claim(state_dir: Path) -> tuple[Path, FileLock]:

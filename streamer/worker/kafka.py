@@ -13,6 +13,9 @@ from streamer.settings import KafkaSettings
 # Room for the largest input that a broker is likely to accept, when it goes to `dead-letters` whole.
 MAX_MESSAGE_BYTES = 16 * 2**20
 
+LABELERS = "labelers"
+LEARNERS = "learners"
+
 _library_log = logging.getLogger("librdkafka")
 _library_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())  # a consumer's property on a producer
 
@@ -36,8 +39,9 @@ def stop_if_denied(error: KafkaError, doing: str) -> None:
 class Kafka:
     """Connects when it is made, so that a wrong address or password is the first error that anyone sees."""
 
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, client_id: str = "streamer") -> None:
         self.settings = settings
+        self._client_id = client_id
         self._last_error: KafkaError | None = None
         self.admin = self._make(AdminClient, {}, {"error_cb": self._note, "log_level": 0})
         deadline = time.monotonic() + settings.connect_seconds
@@ -89,7 +93,7 @@ class Kafka:
     def _make(self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         common = {
             "bootstrap.servers": self.settings.bootstrap_servers,
-            "client.id": "streamer",
+            "client.id": self._client_id,
             "allow.auto.create.topics": False,
             "reconnect.backoff.max.ms": 2_000,
             "socket.nagle.disable": True,

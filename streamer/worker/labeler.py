@@ -14,9 +14,10 @@ import structlog
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from streamer.errors import Reject
-from streamer.events import LABELS, Decision
+from streamer.events import LABELS, Decision, ReviewRequest
 from streamer.worker import metrics
 from streamer.worker.follower import Follower
+from streamer.worker.kafka import LABELERS
 from streamer.worker.lanes import Fuse, Job, Lanes
 from streamer.worker.pipeline import Pipeline
 from streamer.worker.reader import Reader
@@ -25,7 +26,6 @@ from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
 
 log = structlog.get_logger()
 
-GROUP = "labelers"
 _COMMIT_SECONDS = 0.05
 _REDO_SECONDS = 0.5
 _DRAIN_SHARE = 0.6  # of the shutdown deadline; the rest is for the commit and the checkpoint
@@ -56,7 +56,7 @@ class Labeler(Role):
         if not self.running():
             return
         writer = Writer(self.kafka, f"labeler-{self._worker_id}")
-        with closing(self.kafka.consumer(GROUP)) as consumer:
+        with closing(self.kafka.consumer(LABELERS)) as consumer:
             reader = Reader(consumer, self.topics.events.name)
             self._positions = reader.positions
             consumer.subscribe([reader.topic], on_assign=self._assigned, on_revoke=self._revoked)
@@ -135,9 +135,12 @@ class Labeler(Role):
         _count(jobs, started)
 
     def _output(self, job: Job) -> Iterator[Outgoing]:
-        if isinstance(job.outcome, Decision):
-            yield Outgoing(self.topics.decisions.name, job.outcome.event_id.encode(), job.outcome.to_json())
-        elif job.outcome:
+        if isinstance(decision := job.outcome, Decision):
+            yield Outgoing(self.topics.decisions.name, decision.event_id.encode(), decision.to_json())
+            if decision.review:
+                request = ReviewRequest(**dict(decision), reason=decision.review)
+                yield Outgoing(self.topics.reviews.name, decision.event_id.encode(), request.to_json())
+        elif isinstance(job.outcome, Reject):
             yield dead_letter(self.topics.dead_letters.name, job.record, job.outcome)
 
     def _halt(self, example: Reject) -> None:
@@ -155,7 +158,7 @@ class Labeler(Role):
             for partition in partitions:
                 self._lanes.open(partition)
             with suppress(KafkaException):  # only the counts of lag and of aged-out offsets need these
-                self._positions.update(self.topics.committed(GROUP, self.topics.events, partitions))
+                self._positions.update(self.topics.committed(LABELERS, self.topics.events, partitions))
             consumer.incremental_assign(places)
             consumer.resume(places)  # a pause outlives the assignment that it was made in
             log.info("partitions assigned", partitions=partitions)
@@ -192,13 +195,13 @@ class Labeler(Role):
                 yield Problem(f"{name} has been stuck at offset {offset} for {seconds:.0f} s", restart_may_help=True)
 
     def _standstills(self) -> dict[int, tuple[int, float]]:
-        """Since when each partition has waited on one offset, where no outage or backlog explains it."""
-        throttle, standstills = self._pipeline.caller.throttle, dict(self._unread_since)
+        """Since when each partition has waited on one offset, where no pause or backlog explains it."""
+        caller, standstills = self._pipeline.caller, dict(self._unread_since)
         for partition, lane in list(self._lanes.by_partition.items()):
             with suppress(IndexError):
                 head = lane.jobs[0]
-                if (since := head.finished_at or head.asked_at) and not throttle.outage:
-                    standstills[partition] = head.record.offset, max(since, throttle.recovered_at)
+                if (since := head.finished_at or head.asked_at) and not caller.paused:
+                    standstills[partition] = head.record.offset, max(since, caller.resumed_at)
         return standstills
 
 
@@ -211,6 +214,8 @@ def _count(jobs: list[Job], commit_started: float) -> None:
         total.observe(max(0, now - job.record.timestamp_ms / 1000))
         if isinstance(job.outcome, Decision):
             metrics.decisions.labels(job.outcome.label, job.outcome.decided_by).inc()
+            if job.outcome.review:
+                metrics.review_requests.labels(job.outcome.review).inc()
         elif job.outcome:
             metrics.dead_letters.labels("event", job.outcome.reason).inc()
             log.warning(

@@ -27,15 +27,16 @@ from streamer.worker import metrics
 from streamer.worker.archive import Archive
 from streamer.worker.follower import Follower
 from streamer.worker.generations import labels_group
-from streamer.worker.kafka import Reconnect
+from streamer.worker.kafka import LEARNERS, Reconnect
+from streamer.worker.notebook import Notebook
 from streamer.worker.reader import Incoming, Reader
 from streamer.worker.role import Context, Role
+from streamer.worker.summary import summarise
 from streamer.worker.topics import Topic
 from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
 
 log = structlog.get_logger()
 
-GROUP = "learners"
 _LABEL_BATCH = 128
 _DECISION_BATCH = 2_000
 _UPKEEP_SECONDS = 5
@@ -54,7 +55,7 @@ class Learner(Role):
         self._inputs: dict[str, tuple[Topic, Reader]] = {}
 
     def serve(self) -> None:
-        with closing(self.kafka.consumer(GROUP)) as election:
+        with closing(self.kafka.consumer(LEARNERS)) as election:
             # Whoever is given the log's only partition is the learner. Nothing is read from it here.
             election.subscribe([self.topics.log.name], on_assign=_hold)
             while self.running():
@@ -103,6 +104,7 @@ class Learner(Role):
             return [found for found in archive.fetch(ledger.find(event_ids)) if found.event_id in event_ids]
 
         next_upkeep, next_renewal = time.monotonic() + _UPKEEP_SECONDS, time.monotonic() + _RENEWAL_SECONDS
+        told = None
         while self._elected(election):
             seen = list(_sightings(decisions.read(_DECISION_BATCH, 0.05)))
             ledger.add(seen)
@@ -124,6 +126,9 @@ class Learner(Role):
                 if labels.reached(topics.ends(topics.labels)):
                     ledger.expire(now_ms=round(time.time() * 1000))
                 ledger.commit()
+                if (model := self._follower.replica.model) is not told:
+                    told, summary = model, summarise(self._follower.replica)
+                    writer.write([Notebook(topics, topics.summary).entry("model", **summary, written_at=time.time())])
                 for topic, reader in self._inputs.values():
                     reader.start(topics.partitions(topic), {})
                 next_upkeep = time.monotonic() + _UPKEEP_SECONDS

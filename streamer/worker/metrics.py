@@ -4,13 +4,15 @@ Counters count what this worker committed, so they add up across workers. Gauges
 every worker that has caught up: take their maximum, never their sum.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 from typing import Any, TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from streamer.events import LABELS, DecidedBy, SkipReason
+from streamer.events import LABELS, DecidedBy, ReviewReason, SkipReason
+from streamer.labeling.budget import LIMITS
 
 disable_created_metrics()
 REGISTRY = CollectorRegistry()
@@ -35,10 +37,19 @@ def _declare(kind: type[M], name: str, meaning: str, /, **labels: Iterable[str])
     return metric
 
 
+def mark(gauge: Gauge, labels: Iterable[str], current: Callable[[], str | None]) -> None:
+    """At each scrape, the current label reads 1 and the others 0."""
+    for label in labels:
+        gauge.labels(label).set_function(partial(lambda own: current() == own, label))
+
+
 # The labeler
 decisions = _declare(Counter, "decisions_total", "Labels committed.", label=LABELS, decided_by=get_args(DecidedBy))
 dead_letters = _declare(
     Counter, "dead_letters_total", "Dead letters committed.", kind=("event", "label"), reason=REJECTIONS
+)
+review_requests = _declare(
+    Counter, "review_requests_total", "Review requests committed.", reason=get_args(ReviewReason)
 )
 lag = _declare(Gauge, "lag_events", "Events in this worker's partitions that have no committed result.")
 buffered = _declare(Gauge, "buffered_events", "Events read and not yet committed.")
@@ -60,6 +71,9 @@ llm_tokens = _declare(Counter, "llm_tokens_total", "Tokens that the LLM reported
 llm_in_flight = _declare(Gauge, "llm_calls_in_flight", "LLM calls now running.")
 llm_limit = _declare(Gauge, "llm_concurrency_limit", "LLM calls allowed at once. Server errors lower it.")
 llm_paused = _declare(Gauge, "llm_paused", "1 while an outage holds LLM calls back.", reason=SERVER_FAILURES)
+budget_paused = _declare(Gauge, "budget_paused", "1 while a limit of the budget holds LLM calls back.", limit=LIMITS)
+spend = _declare(Counter, "llm_spend_total", "The price of LLM calls, in the currency of the configured prices.")
+spent_today = _declare(Gauge, "budget_spent_today", "This worker's spend since midnight UTC, across restarts.")
 
 # The learner
 learner_active = _declare(Gauge, "learner_active", "1 on the worker that is the active learner.")
@@ -80,6 +94,22 @@ theta_norm = _declare(Gauge, "model_theta_norm", "The length of θ.")
 calibrated = _declare(Gauge, "model_calibrated", "1 once final answers are calibrated for this LLM and prompt.")
 replica_lag = _declare(Gauge, "replica_lag_records", "Offsets of the log that this worker has yet to apply.")
 checkpoint_time = _declare(Gauge, "checkpoint_timestamp_seconds", "When the last checkpoint was written.")
+
+# Quality, over the latest `calibration.window` decisions that have an expert's label. NaN until there is one.
+accuracy = _declare(Gauge, "accuracy_ratio", "Agreement with the experts.", answer=("final", "llm"))
+accuracy_labels = _declare(Gauge, "accuracy_labels", "The labels behind the accuracy.", sample=("audit", "all"))
+locale_accuracy = _declare(
+    Gauge, "locale_accuracy_ratio", "The final answer's accuracy in the 20 commonest locales.", locale=("other",)
+)
+calibration_error = _declare(Gauge, "calibration_error_ratio", "How far final probabilities are from observed rates.")
+bandit_lead = _declare(
+    Gauge,
+    "bandit_lead_ratio",
+    "The LLM's accuracy with the bandit less that with KNN in this round, with bounds that hold at 95% at all times.",
+    value=("estimate", "low", "high"),
+)
+control_labels = _declare(Gauge, "control_labels", "The labels behind the bandit's lead.", arm=("bandit", "knn"))
+fallback = _declare(Gauge, "fallback", "1 while KNN serves because the bandit fell behind.")
 
 # Kafka
 offsets_lost = _declare(Counter, "offsets_lost_total", "Offsets that aged out of a topic before they were read.")

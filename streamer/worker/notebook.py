@@ -7,16 +7,16 @@ import orjson
 
 from streamer.errors import Stop
 from streamer.worker.reader import Reader
-from streamer.worker.topics import Topics
+from streamer.worker.topics import Topic, Topics
 from streamer.worker.writer import Outgoing
 
 SCHEMA_VERSION = 1
 
 
 class Notebook:
-    def __init__(self, topics: Topics, name: str) -> None:
+    def __init__(self, topics: Topics, topic: Topic) -> None:
         self._topics = topics
-        self.topic = topics.compacted(name)
+        self.topic = topic
 
     def entry(self, key: str, **facts: Any) -> Outgoing:
         return Outgoing(self.topic.name, key.encode(), orjson.dumps({"schema_version": SCHEMA_VERSION, **facts}))

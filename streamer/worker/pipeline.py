@@ -17,6 +17,7 @@ from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject, Retry
 from streamer.events import Answer, Decision, Event
 from streamer.labeling.backend import Backend
+from streamer.labeling.budget import LIMITS
 from streamer.labeling.caller import Caller
 from streamer.settings import Settings
 from streamer.vectors import Floats
@@ -41,7 +42,7 @@ class Pipeline:
         self._settings = settings
         self._embedder = embedder
         self._decider = decider
-        self.caller = Caller(backend, settings.llm, _observe_call)
+        self.caller = Caller(backend, settings, _observe_call)
         self._loop = asyncio.new_event_loop()
         self._read: asyncio.Queue[Job] = asyncio.Queue()
         self._embedded: asyncio.Queue[tuple[Job, Event, Floats]] = asyncio.Queue(4 * _EMBED_BATCH)
@@ -54,8 +55,9 @@ class Pipeline:
         throttle = self.caller.throttle
         metrics.llm_in_flight.set_function(lambda: throttle.active)
         metrics.llm_limit.set_function(lambda: int(throttle.limit))
-        for reason in metrics.SERVER_FAILURES:
-            metrics.llm_paused.labels(reason).set_function(lambda reason=reason: throttle.outage == reason)  # type: ignore[misc]
+        metrics.spent_today.set_function(lambda: self.caller.budget.spent(time.time()))
+        metrics.mark(metrics.llm_paused, metrics.SERVER_FAILURES, lambda: throttle.outage)
+        metrics.mark(metrics.budget_paused, LIMITS, lambda: self.caller.held_by)
 
     def run(self) -> None:
         try:
@@ -72,11 +74,13 @@ class Pipeline:
     def drain(self) -> bool:
         """Start nothing new, and say whether any call that can finish is still out."""
         self._draining = True
-        return bool(self._tasks) and not self.caller.throttle.outage
+        return bool(self._tasks) and not self.caller.paused
 
     def problems(self) -> Iterator[Problem]:
         if outage := self.caller.throttle.outage:
             yield Problem(f"paused: the LLM is unavailable ({outage}); probing until it is back")
+        if self.caller.held_by == "spend_per_day":
+            yield Problem("paused: budget.spend_per_day is spent, until midnight UTC")
 
     async def _run(self) -> None:
         async with asyncio.TaskGroup() as self._group:
@@ -160,7 +164,8 @@ def _observe(stage: str, started: float, events: int) -> None:
         histogram.observe(seconds)
 
 
-def _observe_call(outcome: Answer | Reject | Retry, seconds: float) -> None:
+def _observe_call(outcome: Answer | Reject | Retry, seconds: float, price: float) -> None:
+    metrics.spend.inc(price)
     metrics.llm_calls.labels("ok" if isinstance(outcome, Answer) else outcome.reason).inc()
     metrics.llm_call_seconds.observe(seconds)
     if isinstance(outcome, Answer):

@@ -2,6 +2,7 @@
 
 import queue
 import signal
+import socket
 import sqlite3
 import sys
 import threading
@@ -19,6 +20,7 @@ from streamer.embedding.embedder import make_embedder
 from streamer.errors import Stop
 from streamer.labeling.backend import make_backend
 from streamer.settings import Settings
+from streamer.worker.dangers import dangers
 from streamer.worker.follower import Follower
 from streamer.worker.home import Home
 from streamer.worker.kafka import Kafka
@@ -27,6 +29,7 @@ from streamer.worker.learner import Learner
 from streamer.worker.pipeline import Pipeline
 from streamer.worker.role import Context, Problem, Role
 from streamer.worker.server import serve_http
+from streamer.worker.spending import Spending
 from streamer.worker.topics import Topics
 
 log = structlog.get_logger()
@@ -41,6 +44,7 @@ class Service:
         self._wanted = roles
         self._running: list[tuple[Role, threading.Thread]] = []
         self._started = False
+        self._spending: Spending | None = None
         # A failure, or None for a signal. SimpleQueue is safe to use in a signal handler.
         self._ending: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
@@ -69,18 +73,22 @@ class Service:
     def _start(self) -> None:
         settings = self._settings
         backend = make_backend(settings) if self._wanted != "learner" else None
-        kafka = Kafka(settings.kafka)
+        kafka = Kafka(settings.kafka, f"streamer-{socket.gethostname()}-{self._home.path.name}")
         context = Context(settings, kafka, Topics(kafka, settings))
         context.topics.ensure(*context.topics.all)
         embedder = make_embedder(settings.embedder)
         # Our matrices are small: BLAS threads would only spin on the cores that the models need.
         threadpool_limits(1, user_api="blas")
         follower = Follower(context, embedder, self._home.replica)
+        for danger in dangers(context.topics, settings, follower.log):
+            log.warning(danger)
         roles: list[Role] = [follower]
         if self._wanted != "labeler":
             roles.append(Learner(context, follower, embedder, self._home.ledger))
         if backend:
             pipeline = Pipeline(settings, embedder, Decider(settings, follower.replica), backend)
+            self._spending = Spending(pipeline.caller.budget, self._home.spending)
+            self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
             roles.append(Labeler(context, follower, pipeline, self._home.worker_id))
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
@@ -99,6 +107,8 @@ class Service:
                 thread.join(max(0, until - time.monotonic()))
                 if thread.is_alive():
                     log.warning("not waiting any longer; uncommitted work will be redone", role=role.name)
+        if self._spending:
+            self._spending.save()
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import structlog
 from confluent_kafka import (
@@ -32,6 +33,12 @@ class Topic:
     config: dict[str, str]
 
 
+class Member(NamedTuple):
+    id: str
+    host: str
+    partitions: list[int]
+
+
 class Topics:
     def __init__(self, kafka: Kafka, settings: Settings) -> None:
         self.kafka = kafka
@@ -44,7 +51,10 @@ class Topics:
             prefix + "dead-letters", 1, {"retention.ms": "-1", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
         )
         self.log = self.compacted("model-updates")
-        self.all = [self.events, self.labels, self.decisions, self.dead_letters, self.log]
+        self.reviews = Topic(prefix + "review-requests", 1, {})
+        # Only closed segments are compacted, and `status` reads all of this topic.
+        self.summary = Topic(self.log.name + ".summary", 1, {"cleanup.policy": "compact", "segment.ms": "3600000"})
+        self.all = [self.events, self.labels, self.decisions, self.dead_letters, self.reviews, self.log, self.summary]
 
     def compacted(self, name: str) -> Topic:
         return Topic(self.kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})
@@ -70,13 +80,6 @@ class Topics:
         deadline = time.monotonic() + _TIMEOUT
         while missing and not self.existing() >= {new.topic for new in missing} and time.monotonic() < deadline:
             time.sleep(0.1)
-
-    def check_log(self, topic: Topic) -> None:
-        if len(self.partitions(topic)) != 1:
-            raise Stop(f"{topic.name} must have exactly one partition. Delete it, and the worker creates it.")
-        config = self.config(topic)
-        if "delete" in config.get("cleanup.policy", "") and config.get("retention.ms") != "-1":
-            raise Stop(f"{topic.name} would lose the model as it ages. Set its cleanup.policy to compact.")
 
     def config(self, topic: Topic) -> dict[str, str]:
         """Empty where we may not read it."""
@@ -113,6 +116,19 @@ class Topics:
             if not any(future.exception() for future in futures.values()) or time.monotonic() > deadline:
                 return {place.partition: future.result().offset for place, future in futures.items()}
             time.sleep(0.2)
+
+    def members(self, group: str) -> list[Member]:
+        (future,) = self.kafka.admin.describe_consumer_groups([self.kafka.name(group)]).values()
+        if (error := future.exception()) and error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+            return []
+        return sorted(
+            Member(one.client_id, one.host.lstrip("/"), sorted(p.partition for p in one.assignment.topic_partitions))
+            for one in future.result().members
+        )
+
+    def replicas(self, topic: Topic) -> int:
+        partitions = self.kafka.admin.list_topics(topic.name, timeout=_TIMEOUT).topics[topic.name].partitions
+        return min(len(partition.replicas) for partition in partitions.values())
 
     def committed(self, group: str, topic: Topic, partitions: Iterable[int], *, stable: bool = False) -> dict[int, int]:
         places = [TopicPartition(topic.name, partition) for partition in partitions]

@@ -31,7 +31,7 @@ def biased(query, ad, shown):
 
 
 def play(bench, cases, learn=True, judge=biased):
-    decisions = asyncio.run(bench.decide(cases, Asker(SimulatedLlm(judge, bench.settings), bench.settings.llm)))
+    decisions = asyncio.run(bench.decide(cases, Asker(SimulatedLlm(judge, bench.settings), bench.settings)))
     if learn:
         bench.teach(cases, decisions)
     return decisions

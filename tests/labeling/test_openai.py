@@ -19,7 +19,7 @@ def ask(url, times=1, patient=False, **llm):
     async def go():
         settings = Settings(llm={"base_url": url, **llm})
         async with aclosing(make_backend(settings)) as backend:
-            asker = Caller(backend, settings.llm) if patient else backend
+            asker = Caller(backend, settings) if patient else backend
             return await asyncio.gather(*(asker.ask(PROMPT) for _ in range(times)))
 
     return asyncio.run(go())[0]

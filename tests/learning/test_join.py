@@ -30,7 +30,7 @@ def decisions():
     """Each event was sent twice, and so has two decisions."""
     bench = bench_with(POOL, 4, skip={"cache_seconds": 0})
     chances = iter([0.9, 0.2, 0.6, 0.35, 0.1, 0.7, 0.45, 0.8])
-    made = asyncio.run(bench.decide(CASES * 2, Asker(SimulatedLlm(lambda *_: next(chances)), bench.settings.llm)))
+    made = asyncio.run(bench.decide(CASES * 2, Asker(SimulatedLlm(lambda *_: next(chances)), bench.settings)))
     return [
         one.model_copy(update={"decision_id": f"d{n // 4}", "decided_at": NOW + timedelta(seconds=n)})
         for n, one in enumerate(made)

@@ -53,7 +53,7 @@ def trained(policy, helpful_style):
 
     bandit = {"lambda_state": 1, "lambda_action": 1, "lambda_mutual": 1}
     bench = bench_with(world(400, "pool", ("plain", "fancy")), 32, selection={"policy": policy}, bandit=bandit)
-    asker = Asker(SimulatedLlm(judge), bench.settings.llm)
+    asker = Asker(SimulatedLlm(judge), bench.settings)
 
     async def play():
         trials = world(800, "trial", ("plain", "fancy"))
@@ -86,7 +86,7 @@ def test_two_kinds_of_query_learn_different_demonstrations():
 def rewarded(**sections):
     bench, trials = bench_with(shop(200, "pool"), **sections), shop(60, "trial")
     llm = SimulatedLlm(lambda query, ad, demonstrations: len(str(demonstrations)) % 10 / 10)
-    bench.teach(trials, asyncio.run(bench.decide(trials, Asker(llm, bench.settings.llm))))
+    bench.teach(trials, asyncio.run(bench.decide(trials, Asker(llm, bench.settings))))
     return bench
 
 

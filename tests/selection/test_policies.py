@@ -19,7 +19,7 @@ CHOOSERS = [name for name in POLICIES if name != "none"]
 def picks(name, pool, cases, **selection):
     settings = Contender(name).settings(Settings(selection=selection))
     bench = bench_with(pool, **settings.model_dump())
-    asker = Asker(SimulatedLlm(lambda query, ad, shown: len(str(shown)) % 10 / 10), settings.llm)
+    asker = Asker(SimulatedLlm(lambda query, ad, shown: len(str(shown)) % 10 / 10), settings)
     if rival := asyncio.run(trained_rival(name, bench, asker, Split(pool, pool, [], []))):
         bench.decider = Decider(settings, bench.replica, (name, rival))
     return [[pick.member for pick in plan.picks] for plan in bench.plan(cases)]

@@ -6,16 +6,17 @@ from collections import Counter
 
 import jsonschema
 import numpy as np
+from referencing import Registry, Resource
 
 from tests.support.cluster import ROOT
 
 SIGNED_FEATURES = 13
+SCHEMAS = {path.name: Resource.from_contents(json.loads(path.read_text())) for path in ROOT.glob("schemas/*.json")}
 
 
 def conforms(record, topic):
-    schema = json.loads((ROOT / "schemas" / f"{topic}.json").read_text())
-    jsonschema.Draft202012Validator.check_schema(schema)
-    jsonschema.validate(record, schema, jsonschema.Draft202012Validator)
+    schema = SCHEMAS[f"{topic}.json"].contents
+    jsonschema.validate(record, schema, registry=Registry().with_resources(SCHEMAS.items()))
     return True
 
 

@@ -74,6 +74,6 @@ def shop(count, name, seed=0):
 
 
 def bench_with(pool, dimension=16, **sections):
-    bench = Bench(Settings(**sections), WordEmbedder(dimension))
+    bench = Bench(Settings(**{"control": {"share": 0}} | sections), WordEmbedder(dimension))
     bench.teach(pool)
     return bench

@@ -16,6 +16,7 @@ ACLS = [
     (ResourceType.TOPIC, "labeled-events", ["READ", "WRITE"]),
     (ResourceType.TOPIC, "model-updates", ["READ", "WRITE"]),
     (ResourceType.TOPIC, "dead-letters", ["WRITE"]),
+    (ResourceType.TOPIC, "review-requests", ["WRITE"]),
     (ResourceType.GROUP, "streamer-", ["READ"]),
     (ResourceType.TRANSACTIONAL_ID, "streamer-", ["WRITE"]),
 ]

@@ -1,0 +1,103 @@
+"""`streamer explain`"""
+
+import asyncio
+from contextlib import aclosing
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.panel import Panel
+from rich.table import Table as Grid
+from rich.text import Text
+
+from streamer.cli.common import Config, Json, print_json, printable, start, stderr, stdout
+from streamer.errors import Reject, Retry, Stop
+from streamer.events import Decision, Event, validate
+from streamer.settings import Settings
+from streamer.worker.kafka import Kafka
+from streamer.worker.topics import Topics
+
+if TYPE_CHECKING:
+    from streamer.embedding.embedder import Embedder
+    from streamer.learning.replica import Replica
+
+_WITHOUT_A_CALL = {
+    "cache": "a recent answer to the same pair was reused",
+    "expert": "an expert has labelled this very pair",
+    "pool": "the evidence was enough",
+    "llm": "it cannot be rebuilt, since its wording or a demonstration's text has changed",
+}
+
+
+def explain(
+    event_id: Annotated[str | None, typer.Argument(help="An event that has been labelled.")] = None,
+    query: Annotated[str | None, typer.Option(help="With --ad: label this pair now, at the cost of one call.")] = None,
+    ad: Annotated[str | None, typer.Option(help="The ad's text.")] = None,
+    json: Json = False,
+    config: Config = None,
+) -> None:
+    """Show why a pair got its label. Give it the workers' settings."""
+    if bool(event_id) == bool(query or ad) or bool(query) != bool(ad):
+        raise Stop("give either an EVENT_ID, or both --query and --ad.")
+    settings = start(config)
+    from streamer.embedding.embedder import make_embedder
+    from streamer.explanation import explanation
+    from streamer.worker.lookup import current_replica, latest_decision
+
+    topics = Topics(Kafka(settings.kafka), settings)
+    with stderr.status("Reading the decision and the model"):
+        decision = latest_decision(topics, event_id) if event_id else None
+        if event_id and not decision:
+            raise Stop(f"{topics.decisions.name} has no such event. It may be waiting, a dead letter, or aged out.")
+        embedder = make_embedder(settings.embedder)
+        with current_replica(topics, settings, embedder) as replica:
+            decision = decision or asyncio.run(_decide({"query": query, "ad": ad}, settings, replica, embedder))
+            facts = explanation(decision, replica, embedder, settings)
+    if json:
+        print_json(facts)
+    else:
+        _show(decision, facts)
+
+
+async def _decide(pair: dict[str, Any], settings: Settings, replica: "Replica", embedder: "Embedder") -> Decision:
+    from streamer.decider import Decider
+    from streamer.labeling.backend import make_backend
+
+    decider = Decider(settings.changed(bandit={"explore_share": 0}, control={"share": 0}), replica)
+    try:
+        event = validate(Event, {"event_id": "(not an event)", **pair})
+        (plan,) = decider.plan([event], ["explain"], embedder.embed([event.pair]))
+        if plan.prompt:
+            async with aclosing(make_backend(settings)) as backend:
+                plan.answer = await backend.ask(plan.prompt)
+    except (Reject, Retry) as error:
+        raise Stop(f"the pair got no label: {error}") from None
+    return decider.conclude(plan, datetime.now(UTC))
+
+
+def _show(decision: Decision, facts: dict[str, Any]) -> None:
+    if facts["prompt"]:
+        stdout.print(Panel(Text(facts["prompt"]), title="prompt", title_align="left"))
+    else:
+        stdout.print(f"No prompt: {_WITHOUT_A_CALL[decision.decided_by]}.")
+    if facts["demonstrations"]:
+        grid = Grid("demonstration", "label", "score then", "expected reward now", "confidence term now", box=None)
+        for shown in facts["demonstrations"]:
+            text = f"{shown['id']}: {shown['query']} → {shown['ad']}"[:90] if shown["query"] else shown["id"]
+            numbers = (shown[name] for name in ("score", "expected_reward", "confidence"))
+            grid.add_row(printable(text), shown["label"], *("–" if n is None else f"{n:.3f}" for n in numbers))
+        stdout.print(grid, "")
+    llm, expert, policy = decision.llm, facts["expert"], decision.policy
+    chance = f", P(relevant) {llm.probability:.3f}" if llm and llm.probability is not None else ""
+    lines = {
+        "pair": f"{decision.pair.query} → {decision.pair.ad}",
+        "policy": f"{policy.name} at version {policy.version:,}{', exploring' * policy.explored}",
+        "LLM": f"{llm.label}{chance}, from {llm.model}" if llm else "not asked",
+        "evidence": ", ".join(f"{name} {value:+.2f}" for name, value in decision.evidence.items()),
+        "final": f"{decision.label}, P(relevant) {decision.probability:.3f}",
+        "expert": f"{expert['label'] or 'retracted'} (source: {expert['source'] or 'none'})" if expert else "no label",
+    }
+    grid = Grid(box=None, show_header=False)
+    for name, text in lines.items():
+        grid.add_row(name, printable(text))
+    stdout.print(grid)

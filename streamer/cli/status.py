@@ -1,0 +1,75 @@
+"""`streamer status`"""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from rich.table import Table as Grid
+
+from streamer.cli.common import Config, Json, print_json, printable, start, stdout
+from streamer.worker.dangers import dangers
+from streamer.worker.kafka import LABELERS, LEARNERS, Kafka
+from streamer.worker.notebook import Notebook
+from streamer.worker.topics import Topics
+
+
+def status(json: Json = False, config: Config = None) -> None:
+    """Show lag, workers, the model, its accuracy, and topic settings that endanger the guarantees."""
+    settings = start(config)
+    from streamer.worker.generations import newest_log
+
+    topics = Topics(Kafka(settings.kafka), settings)
+    starts, ends = topics.starts(topics.events), topics.ends(topics.events)
+    done = topics.committed(LABELERS, topics.events, ends)
+    lags = {partition: end - max(done.get(partition, 0), starts[partition]) for partition, end in sorted(ends.items())}
+    learners = topics.members(LEARNERS)
+    report = {
+        "schema_version": 1,
+        "lag": {"total": sum(lags.values()), "by_partition": {str(partition): lag for partition, lag in lags.items()}},
+        "labelers": [member._asdict() for member in topics.members(LABELERS)],
+        "learners": [{"id": one.id, "host": one.host, "active": bool(one.partitions)} for one in learners],
+        "model": Notebook(topics, topics.summary).read().get("model"),
+        "warnings": list(dangers(topics, settings, newest_log(topics))),
+    }
+    if json:
+        print_json(report)
+        return
+    grid = Grid(box=None, show_header=False)
+    for name, text in _lines(report):
+        grid.add_row(name, printable(text), style="yellow" if name == "warning" else None)
+    stdout.print(grid)
+
+
+def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "lag", f"{report['lag']['total']:,} events in {len(report['lag']['by_partition'])} partitions"
+    for one in report["labelers"]:
+        yield "labeler", f"{one['id']} at {one['host']}, partitions {one['partitions']}"
+    for one in report["learners"]:
+        yield "learner", f"{one['id']} at {one['host']}, {'active' if one['active'] else 'standing by'}"
+    if not report["labelers"]:
+        yield "warning", "no labeler is consuming. If one is running, its /readyz says what it waits for"
+    if not any(one["active"] for one in report["learners"]):
+        yield "warning", "no learner is active, so expert labels are waiting"
+    if model := report["model"]:
+        yield from _model_lines(model)
+    yield from (("warning", warning) for warning in report["warnings"])
+
+
+def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    quality, control = model["quality"], model["control"]
+    written = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(model["written_at"]))
+    calibrated = "calibrated" if model["calibrated"] else "not calibrated"
+    yield "model", f"version {model['version']:,} of generation {model['generation']}, {calibrated}, as of {written}"
+    yield "pool", ", ".join(f"{size:,} {label}" for label, size in model["pool"].items())
+    yield "labels", ", ".join(f"{count:,} {state}" for state, count in model["records"].items() if count) or "none"
+    if quality["labels"]:
+        alone = f" (LLM alone {quality['llm_accuracy']:.1%})" if quality["llm_accuracy"] is not None else ""
+        sample = "audited" if quality["sample"] == "audit" else "expert-labelled"
+        yield (
+            "accuracy",
+            f"{quality['final_accuracy']:.1%}{alone} on the latest {quality['labels']:,} {sample} decisions",
+        )
+    if (lead := control["lead"])["estimate"] is not None:
+        yield "bandit", f"{lead['estimate']:+.1%} against KNN (between {lead['low']:+.1%} and {lead['high']:+.1%})"
+    if control["fallback"]:
+        yield "warning", "the bandit fell behind KNN, which serves until it has caught up"

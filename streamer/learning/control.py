@@ -1,0 +1,93 @@
+"""The live comparison of the bandit with KNN, and the fallback that it decides.
+
+The comparison runs in numbered rounds. In an even round the bandit serves, and KNN gets the control share. In an odd
+one KNN serves, and the bandit gets the exploring share. Each decision is stamped with its round, so:
+- the counts are sums over the log, and every replica reaches the same round;
+- shares are constant within a round, so a drift in traffic touches both arms alike;
+- rounds end, so a long good record cannot hide a new fault, nor a bad one a recovery.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from scipy.optimize import brentq
+from scipy.special import betaln, xlogy
+
+from streamer.learning.reward import skip_reason
+from streamer.learning.updates import Update
+
+_ERROR = 0.05
+_SERVING_LABELS = 50_000
+_FALLBACK_LABELS = 5_000
+_FEWEST_TO_RETURN = 100  # for each arm
+_PREFIX = "round "
+
+
+class Arm(NamedTuple):
+    right: int = 0
+    labels: int = 0
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / self.labels if self.labels else math.nan
+
+    def bounds(self, error: float) -> tuple[float, float]:
+        """Robbins's confidence sequence: it holds at every count at once, so it may be looked at any time."""
+        if not self.labels:
+            return 0, 1
+        right, wrong = self.right, self.labels - self.right
+
+        def plausibility(rate: float) -> float:
+            likelihood = xlogy(right, rate) + xlogy(wrong, 1 - rate) - betaln(right + 1, wrong + 1)
+            return math.exp(likelihood) - error
+
+        low = brentq(plausibility, 0, self.accuracy) if right else 0
+        return low, brentq(plausibility, self.accuracy, 1) if wrong else 1
+
+
+def tallies(update: Update) -> list[str]:
+    """Labels that were asked for because the answer was uncertain are left out: the arm had a hand in choosing them."""
+    trial, truth = update.trial, update.judgment.label
+    if not (trial and trial.llm and truth) or trial.policy.round is None or trial.review == "uncertain":
+        return []
+    if skip_reason(update) in ("pair_changed", "not_decided_by_llm"):
+        return []
+    return [f"{_PREFIX}{trial.policy.round} {trial.policy.name} {trial.llm.label == truth}"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of the LLM's own accuracy, in the latest round that has labels."""
+
+    round: int  # the one that new decisions belong to
+    bandit: Arm
+    knn: Arm
+    low: float  # the bounds of the bandit's lead
+    high: float
+
+    @property
+    def fallback(self) -> bool:
+        return self.round % 2 == 1
+
+    @property
+    def lead(self) -> float:
+        return self.bandit.accuracy - self.knn.accuracy
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int]) -> Self:
+        latest = max((int(key.split()[1]) for key, n in counts.items() if n and key.startswith(_PREFIX)), default=0)
+
+        def arm(name: str) -> Arm:
+            right, wrong = (counts.get(f"{_PREFIX}{latest} {name} {matched}", 0) for matched in (True, False))
+            return Arm(right, right + wrong)
+
+        bandit, knn = arm("bandit"), arm("knn")
+        (bandit_low, bandit_high), (knn_low, knn_high) = bandit.bounds(_ERROR / 2), knn.bounds(_ERROR / 2)
+        if latest % 2:
+            switch = min(bandit.labels, knn.labels) >= _FEWEST_TO_RETURN and bandit.accuracy >= knn.accuracy
+        else:
+            switch = bandit_high < knn_low
+        full = bandit.labels + knn.labels >= (_FALLBACK_LABELS if latest % 2 else _SERVING_LABELS)
+        return cls(latest + (1 if switch else 2 * full), bandit, knn, bandit_low - knn_high, bandit_high - knn_low)

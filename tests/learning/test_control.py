@@ -1,0 +1,86 @@
+import asyncio
+import math
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from streamer.evaluation.bench import Asker
+from streamer.learning.control import Arm, Comparison
+from streamer.learning.quality import Quality, Verdict
+from tests.support.fakes import SimulatedLlm, bench_with, shop
+
+
+def counts(round_number, bandit, knn):
+    return {
+        f"round {round_number} {name} {right}": number
+        for name, (hits, labels) in (("bandit", bandit), ("knn", knn))
+        for right, number in ((True, hits), (False, labels - hits))
+    }
+
+
+def test_the_bounds_are_robbinss():
+    for rate in Arm(70, 100).bounds(0.025):
+        assert math.comb(100, 70) * rate**70 * (1 - rate) ** 30 == pytest.approx(0.025 / 101)
+    assert (Arm().bounds(0.025), Arm(9, 9).bounds(0.025)[1], Arm(0, 9).bounds(0.025)[0]) == ((0, 1), 1, 0)
+
+
+@pytest.mark.parametrize(("bandit_accuracy", "fallbacks"), [(0.8, 0), (0.6, 12)])
+def test_repeated_looks_do_not_condemn_an_equal_bandit_and_do_catch_a_worse_one(bandit_accuracy, fallbacks):
+    rng, fell = np.random.default_rng(0), 0
+    for _ in range(12):
+        bandit, knn = (np.cumsum(rng.binomial(n, p, 20)) for n, p in ((475, bandit_accuracy), (25, 0.8)))
+        looks = (counts(0, (bandit[n], 475 * (n + 1)), (knn[n], 25 * (n + 1))) for n in range(20))
+        fell += any(Comparison.of(look).fallback for look in looks)
+    assert fell == fallbacks
+
+
+@pytest.mark.parametrize(
+    ("latest", "bandit", "knn", "following"),
+    [
+        (2, (40_000, 50_000), (2_000, 2_500), 4),
+        (1, (9, 9), (30, 40), 1),
+        (1, (70, 100), (300, 400), 1),
+        (1, (76, 100), (300, 400), 2),
+        (1, (700, 1_000), (3_000, 4_000), 3),
+    ],
+)
+def test_rounds(latest, bandit, knn, following):
+    assert Comparison.of(counts(0, (0, 500), (50, 50)) | counts(latest, bandit, knn)).round == following
+
+
+def test_a_bandit_that_is_behind_gives_way_keeps_exploring_and_returns():
+    bench, broken = bench_with(shop(40, "pool"), control={"share": 0.2}, bandit={"explore_share": 0.3}), True
+
+    def play(name, count):
+        cases, rng = shop(count, name), random.Random(name)
+        knn = {plan.event.pair.ad for plan in bench.plan(cases) if plan.policy == "knn"}
+        truths = {one.event.pair.ad: one.truth == "relevant" for one in cases}
+
+        def judge(query, ad, shown):
+            return float(truths[ad] == (rng.random() < (0.85 if ad in knn else 0.3 if broken else 0.95)))
+
+        decisions = asyncio.run(bench.decide(cases, Asker(SimulatedLlm(judge), bench.settings)))
+        bench.teach(cases, decisions)
+        return Counter((d.policy.name, d.policy.round, d.policy.explored) for d in decisions)
+
+    assert play("a", 400)["knn", 0, False] == pytest.approx(80, abs=25)
+    rewards = bench.replica.model.fit.rows
+    arms = play("b", 200)
+    assert set(arms) == {("knn", 1, False), ("bandit", 1, True)}
+    assert arms["bandit", 1, True] == pytest.approx(48, abs=20)
+    assert (bench.replica.model.comparison.fallback, bench.replica.model.fit.rows) == (True, rewards + 200)
+    broken = False
+    play("c", 1_800)
+    assert play("d", 100).most_common(1)[0][0] == ("bandit", 2, False)
+
+
+def test_headline_accuracy_leaves_out_the_uncertain_and_prefers_the_audit():
+    ordinary = [Verdict(True, 0.9, True, None, f"locale{n}", None) for n in range(30)]
+    uncertain = [Verdict(True, 0.45, False, False, "en", "uncertain")] * 99
+    audited = [Verdict(n < 35, 0.8, n < 35, n < 25, "en", "audit") for n in range(50)]
+    early, late = Quality.of(ordinary + uncertain), Quality.of(ordinary + uncertain + audited)
+    assert (early.sample, early.final_accuracy, early.llm_accuracy, len(early.by_locale)) == ("all", 1, None, 21)
+    assert (late.sample, late.labels, late.final_accuracy, late.llm_accuracy) == ("audit", 50, 0.7, 0.5)
+    assert (late.calibration_error, late.by_locale) == (pytest.approx(0.1), {"en": 0.7, "other": None})
