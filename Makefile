@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/streamer demo $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

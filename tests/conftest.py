@@ -14,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Tests run side by side, and the models are tiny.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 GIVEN_BROKER = os.environ.get("TEST_KAFKA_BOOTSTRAP_SERVERS")
 
 

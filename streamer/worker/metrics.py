@@ -43,6 +43,8 @@ def mark(gauge: Gauge, labels: Iterable[str], current: Callable[[], str | None])
         gauge.labels(label).set_function(partial(lambda own: current() == own, label))
 
 
+healthy = _declare(Gauge, "healthy", "0 while /healthz fails.")
+
 # The labeler
 decisions = _declare(Counter, "decisions_total", "Labels committed.", label=LABELS, decided_by=get_args(DecidedBy))
 dead_letters = _declare(

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from streamer.errors import Stop
 from streamer.settings import MetricsSettings
-from streamer.worker.metrics import REGISTRY
+from streamer.worker.metrics import REGISTRY, healthy
 from streamer.worker.role import Problem
 
 log = structlog.get_logger()
@@ -29,6 +29,8 @@ def respond(path: str, problems: Callable[[], list[Problem]]) -> tuple[int, str,
 
 
 def serve_http(settings: MetricsSettings, problems: Callable[[], list[Problem]]) -> None:
+    healthy.set_function(lambda: not any(problem.restart_may_help for problem in problems()))
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 

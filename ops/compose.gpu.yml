@@ -1,0 +1,10 @@
+# docker compose -f docker-compose.yml -f ops/compose.gpu.yml up
+services:
+  worker:
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              capabilities: [gpu]

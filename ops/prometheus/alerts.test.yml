@@ -1,0 +1,242 @@
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: StreamerDown fires
+    interval: 1m
+    input_series:
+      - series: up{job="streamer",instance="a"}
+        values: 0x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerDown",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerDown stays quiet
+    interval: 1m
+    input_series:
+      - series: up{job="streamer",instance="a"}
+        values: 0x60
+      - series: up{job="streamer",instance="b"}
+        values: 1x60
+    alert_rule_test: [{alertname: StreamerDown, eval_time: 60m}]
+
+  - name: StreamerUnhealthy fires
+    interval: 1m
+    input_series:
+      - series: streamer_healthy{job="streamer",instance="a"}
+        values: 1x60
+      - series: streamer_healthy{job="streamer",instance="b"}
+        values: 0x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerUnhealthy",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerUnhealthy stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_healthy{job="streamer",instance="a"}
+        values: 1x57 0 0 0
+    alert_rule_test: [{alertname: StreamerUnhealthy, eval_time: 60m}]
+
+  - name: StreamerNotConsuming fires
+    interval: 1m
+    input_series:
+      - series: streamer_assigned_partitions{job="streamer",instance="a"}
+        values: 0x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerNotConsuming",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerNotConsuming stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_assigned_partitions{job="streamer",instance="a"}
+        values: 0x60
+      - series: streamer_assigned_partitions{job="streamer",instance="b"}
+        values: 6x60
+    alert_rule_test: [{alertname: StreamerNotConsuming, eval_time: 60m}]
+
+  - name: StreamerHalted fires
+    interval: 1m
+    input_series:
+      - series: streamer_halted{job="streamer",instance="a"}
+        values: 0x58 1 1
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerHalted",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerHalted stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_halted{job="streamer",instance="a"}
+        values: 0x60
+    alert_rule_test: [{alertname: StreamerHalted, eval_time: 60m}]
+
+  - name: StreamerLlmUnavailable fires
+    interval: 1m
+    input_series:
+      - series: streamer_llm_paused{job="streamer",instance="a",reason="bad_key"}
+        values: 1x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerLlmUnavailable",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerLlmUnavailable stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_llm_paused{job="streamer",instance="a",reason="timeout"}
+        values: 0x57 1 1 1
+    alert_rule_test: [{alertname: StreamerLlmUnavailable, eval_time: 60m}]
+
+  - name: StreamerFallingBehind fires
+    interval: 1m
+    input_series:
+      - series: streamer_lag_events{job="streamer",instance="a"}
+        values: 5000x60
+      - series: streamer_decisions_total{job="streamer",instance="a"}
+        values: 0+60x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerFallingBehind",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerFallingBehind stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_lag_events{job="streamer",instance="a"}
+        values: 5000x60
+      - series: streamer_decisions_total{job="streamer",instance="a"}
+        values: 0+6000x60
+    alert_rule_test: [{alertname: StreamerFallingBehind, eval_time: 60m}]
+
+  - name: StreamerBudgetSpent fires
+    interval: 1m
+    input_series:
+      - series: streamer_budget_paused{job="streamer",instance="a",limit="spend_per_day"}
+        values: 1x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerBudgetSpent",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerBudgetSpent stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_budget_paused{job="streamer",instance="a",limit="tokens_per_minute"}
+        values: 1x60
+    alert_rule_test: [{alertname: StreamerBudgetSpent, eval_time: 60m}]
+
+  - name: StreamerDeadLetters fires
+    interval: 1m
+    input_series:
+      - series: streamer_dead_letters_total{job="streamer",instance="a"}
+        values: 0+5x60
+      - series: streamer_decisions_total{job="streamer",instance="a"}
+        values: 0+100x60
+      - series: streamer_expert_labels_total{job="streamer",instance="a"}
+        values: 0x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerDeadLetters",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerDeadLetters stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_dead_letters_total{job="streamer",instance="a"}
+        values: 0+5x60
+      - series: streamer_decisions_total{job="streamer",instance="a"}
+        values: 0+1000x60
+      - series: streamer_expert_labels_total{job="streamer",instance="a"}
+        values: 0x60
+    alert_rule_test: [{alertname: StreamerDeadLetters, eval_time: 60m}]
+
+  - name: StreamerDataLost fires
+    interval: 1m
+    input_series:
+      - series: streamer_offsets_lost_total{job="streamer",instance="a"}
+        values: _x50 7x10
+      - series: streamer_model_records_refused_total{job="streamer",instance="a"}
+        values: _x50 0x10
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerDataLost",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerDataLost stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_offsets_lost_total{job="streamer",instance="a"}
+        values: 7x60
+      - series: streamer_model_records_refused_total{job="streamer",instance="a"}
+        values: 0x60
+    alert_rule_test: [{alertname: StreamerDataLost, eval_time: 60m}]
+
+  - name: StreamerBanditBehind fires
+    interval: 1m
+    input_series:
+      - series: streamer_fallback{job="streamer",instance="a"}
+        values: 1x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerBanditBehind",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerBanditBehind stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_fallback{job="streamer",instance="a"}
+        values: 0x60
+    alert_rule_test: [{alertname: StreamerBanditBehind, eval_time: 60m}]
+
+  - name: StreamerAccuracyDropped fires
+    interval: 1m
+    input_series:
+      - series: streamer_accuracy_ratio{job="streamer",instance="a",answer="final"}
+        values: 0.85x40 0.7x20
+      - series: streamer_accuracy_labels{job="streamer",instance="a",sample="all"}
+        values: 900x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerAccuracyDropped",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerAccuracyDropped stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_accuracy_ratio{job="streamer",instance="a",answer="final"}
+        values: 0.85x40 0.7x20
+      - series: streamer_accuracy_labels{job="streamer",instance="a",sample="all"}
+        values: 20x60
+    alert_rule_test: [{alertname: StreamerAccuracyDropped, eval_time: 60m}]
+
+  - name: StreamerNotLearning fires
+    interval: 1m
+    input_series:
+      - series: streamer_learner_active{job="streamer",instance="a"}
+        values: 0x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerNotLearning",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerNotLearning stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_learner_active{job="streamer",instance="a"}
+        values: 0x60
+      - series: streamer_learner_active{job="streamer",instance="b"}
+        values: 1x60
+      - series: streamer_learner_lag_records{job="streamer",instance="b"}
+        values: 50x60
+    alert_rule_test: [{alertname: StreamerNotLearning, eval_time: 60m}]
+
+  - name: StreamerReplicaStale fires
+    interval: 1m
+    input_series:
+      - series: streamer_checkpoint_timestamp_seconds{job="streamer",instance="a"}
+        values: 60x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerReplicaStale",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerReplicaStale stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_checkpoint_timestamp_seconds{job="streamer",instance="a"}
+        values: 0+60x60
+      - series: streamer_replica_lag_records{job="streamer",instance="a"}
+        values: 5x60
+    alert_rule_test: [{alertname: StreamerReplicaStale, eval_time: 60m}]
