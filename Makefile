@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos install
+.PHONY: demo test lint chaos bench install
 
 demo: install
 	$(BIN)/streamer demo $(ARGS)
@@ -18,7 +18,15 @@ lint: install
 chaos: install
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+bench: install .venv/peers/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
 install: .venv/installed
+
+.venv/peers/installed: benchmarks/peers/requirements.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/peers
+	$(BIN)/uv pip install --compile-bytecode --quiet --python .venv/peers/bin/python --requirement $<
+	touch $@
 
 # uv fetches the several gigabytes of torch and FAISS in parallel; plain pip works too.
 .venv/installed: pyproject.toml

@@ -128,7 +128,7 @@ class EmbedderSettings(Section):
     query_prefix: str = ""
     ad_prefix: str = ""
     max_tokens: int = Field(128, ge=8, le=8192)
-    precision: Precision = "auto"
+    precision: Precision | Literal["int8"] = "auto"
     cache_size: PositiveInt = 50_000
 
 

@@ -24,14 +24,14 @@ MINILM = EmbedderSettings().model
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("precision", "closeness"), [("float32", 0.9999), ("bfloat16", 0.995)])
-def test_batched_embeddings_equal_mean_pooling_one_by_one(device, precision, closeness):
+@pytest.mark.parametrize(("precision", "error"), [("float32", 5e-4), ("bfloat16", 5e-3), ("auto", 0.03)])
+def test_batched_embeddings_equal_mean_pooling_one_by_one(device, precision, error):
     encoder = Encoder(EmbedderSettings(precision=precision, cache_size=2), torch.device(device))
     tokenizer, model = AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)
     texts = [text for pair in PAIRS for text in (pair.query, pair.ad)]
     expected = [model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0).detach().numpy() for text in texts]
     for vector, plain in zip(encoder.embed(PAIRS).reshape(6, -1), expected, strict=True):
-        assert vector @ plain / np.linalg.norm(plain) == pytest.approx(1, abs=max(1 - closeness, 5e-4))
+        assert vector @ plain / np.linalg.norm(plain) == pytest.approx(1, abs=error)
     assert encoder.embed([]).shape == (0, 2, 384)
     assert encoder.embed([Pair("q", "word " * 5_000)]).shape == (1, 2, 384)
 
@@ -49,6 +49,19 @@ def test_the_fingerprint_follows_weights_pooling_and_prefixes_but_not_place_or_p
     model.save_pretrained(tmp_path)
     others = fingerprint(model=str(tmp_path)), fingerprint(pooling="cls"), fingerprint(query_prefix="query: ")
     assert len({original, *others}) == 4
+
+
+def test_int8_is_used_on_a_cpu_only_where_it_keeps_the_vectors(tmp_path):
+    model, cpu = AutoModel.from_pretrained(MINILM), torch.device("cpu")
+    model.encoder.layer[0].attention.output.LayerNorm.bias.data[0] = 3_000
+    model.encoder.layer[0].intermediate.dense.weight.data[:, 0] = 0
+    model.encoder.layer[0].output.dense.bias.data[0] = -3_000
+    model.save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(MINILM).save_pretrained(tmp_path)
+    assert Encoder(EmbedderSettings(), cpu).precision == "int8"
+    assert Encoder(EmbedderSettings(model=str(tmp_path)), cpu).precision != "int8"
+    with pytest.raises(Stop, match="Use auto"):
+        Encoder(EmbedderSettings(model=str(tmp_path), precision="int8"), cpu)
 
 
 def test_a_model_that_is_not_there_names_its_setting(tmp_path):

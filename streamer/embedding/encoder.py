@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
+from streamer.embedding import int8
 from streamer.errors import Stop
 from streamer.events import Pair
 from streamer.hardware import best_device, dtype_for, loading
@@ -22,6 +23,8 @@ from streamer.vectors import Floats, pack, unpack
 _POOLING = "1_Pooling/config.json"  # where sentence-transformers keeps it
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
 _BATCH_TOKENS = {"cpu": 512, "cuda": 32_768}
+_INT8_COSINE = 0.98
+_PROBES = ("usb c cable", "Waterproof hiking boots for women, size 8", "Kaffeemaschine mit Mahlwerk", "cheap flights")
 
 
 class Encoder:
@@ -37,7 +40,8 @@ class Encoder:
         self._max_tokens = min(settings.max_tokens, self.tokenizer.model_max_length)
         self.dimension: int = self.model.config.hidden_size
         self.fingerprint = self._fingerprint()
-        self.model.to(self.device, dtype_for(settings.precision, self.device))
+        self._int8: int8.Int8Bert | None = None
+        self.precision = self._set_precision()
         self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
         self._lock = threading.Lock()
 
@@ -68,7 +72,10 @@ class Encoder:
         padding = self.tokenizer.pad_token_id or 0
         ids = torch.tensor([row + [padding] * (width - len(row)) for row in rows], device=self.device)
         mask = (torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]).to(self.device)
-        states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
+        if self._int8:
+            states = self._int8(ids, mask)
+        else:
+            states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
         pooled = states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(dim=1)
         return torch.nn.functional.normalize(pooled, dim=1)
 
@@ -85,6 +92,27 @@ class Encoder:
             if not np.isfinite(vectors).all():
                 raise Stop("the embedder returned NaN. Check its weights, or set embedder.precision=float32.")
             yield from ((texts[i], pack(vector)) for i, vector in zip(batch, vectors, strict=True))
+
+    def _set_precision(self) -> str:
+        wanted = self._settings.precision
+        if wanted in ("auto", "int8") and self.device.type == "cpu" and self._try_int8():
+            return "int8"
+        if wanted == "int8":
+            raise Stop("embedder.precision: int8 needs a CPU, and a BERT whose vectors it keeps. Use auto.")
+        self.model.to(self.device, dtype_for(wanted, self.device))
+        return str(self.model.dtype).removeprefix("torch.")
+
+    @torch.inference_mode()
+    def _try_int8(self) -> bool:
+        """Some models have outliers that 8 bits cannot hold, so it is tried before it is trusted."""
+        if not int8.supports(self.model):
+            return False
+        rows = self.tokenize(_PROBES)
+        exact = self.forward(rows)
+        self._int8 = int8.Int8Bert(self.model)
+        if (self.forward(rows) * exact).sum(dim=1).mean() < _INT8_COSINE:
+            self._int8 = None
+        return self._int8 is not None
 
     def _fingerprint(self) -> str:
         """Covers what decides the vector space. Precision and hardware only add rounding noise."""

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import lru_cache
 
 from streamer.errors import Stop
 from streamer.events import Label, Pair, digest
@@ -19,6 +20,7 @@ _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U00
 _DELIMITERS = str.maketrans(dict.fromkeys("<[‹⟨〈", "(") | dict.fromkeys(">]›⟩〉", ")") | dict.fromkeys('"“”„‟«»', "'"))
 
 
+@lru_cache(4_096)  # demonstrations recur
 def as_text(text: str, limit: int) -> str:
     """One line with no delimiter in it. NFKC comes first, since it turns lookalikes such as ＜ into the real ones."""
     plain = _CONTROL.sub(" ", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)))

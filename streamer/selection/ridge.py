@@ -20,12 +20,12 @@ REWARDS: tuple[Reward, ...] = get_args(Reward)
 @dataclass(frozen=True)
 class Fit:
     theta: Floats
-    factor: Floats  # lower Cholesky factor of A
+    factor: Floats  # lower Cholesky factor of A, in float32: half the time, and ample for a bonus
     rows: int
 
     def confidence(self, features: Floats) -> Floats:
         """√(xᵀA⁻¹x) for each row."""
-        whitened = solve_triangular(self.factor, features.T, lower=True, check_finite=False)
+        whitened = solve_triangular(self.factor, features.T.astype(np.float32), lower=True, check_finite=False)
         widths: Floats = np.linalg.norm(whitened, axis=0)
         return widths
 
@@ -51,4 +51,5 @@ def solve(sums: Floats, reward: Reward, prior: Floats, penalties: Floats, blocks
     for block in blocks:
         matrix[block, block] += gram[block, block]
     factor = cholesky(matrix, lower=True, check_finite=False)
-    return Fit(prior + cho_solve((factor, True), moment - gram @ prior, check_finite=False), factor, rows)
+    theta = prior + cho_solve((factor, True), moment - gram @ prior, check_finite=False)
+    return Fit(theta, factor.astype(np.float32, order="F"), rows)

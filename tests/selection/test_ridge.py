@@ -29,7 +29,7 @@ def test_the_joint_fit_and_its_confidence_equal_least_squares_on_augmented_rows(
     assert fit.theta == pytest.approx(expected, abs=1e-10)
     probes, _ = sample(5, features.size, seed=1)
     inverse = np.linalg.inv(stacked.T @ stacked)
-    assert fit.confidence(probes) == pytest.approx([np.sqrt(x @ inverse @ x) for x in probes])
+    assert fit.confidence(probes) == pytest.approx([np.sqrt(x @ inverse @ x) for x in probes], rel=1e-5)
 
 
 def test_the_block_fit_is_three_separate_regressions():
@@ -45,7 +45,7 @@ def test_the_block_fit_is_three_separate_regressions():
     expected = [inverse @ x.T @ rewards[:, 0] for inverse, x in zip(inverses, blocks, strict=True)]
     assert fit.theta == pytest.approx(np.concatenate(expected))
     variance = sum(x[0] @ inverse @ x[0] for inverse, x in zip(inverses, blocks, strict=True))
-    assert fit.confidence(rows[:1]) == pytest.approx([np.sqrt(variance)])
+    assert fit.confidence(rows[:1]) == pytest.approx([np.sqrt(variance)], rel=1e-5)
 
 
 def test_100_000_nearly_collinear_rows_and_a_nan_leave_the_scores_of_a_fresh_solve():

@@ -1,0 +1,42 @@
+"""`make bench` runs every speed benchmark; `make bench ARGS="slots --seconds 60"` runs one."""
+
+import functools
+import json
+import os
+
+import typer
+
+from benchmarks import endurance, latency, recorded, scale, throughput
+from streamer.cli.common import start
+
+SPEED = [
+    *(throughput.throughput, throughput.slots, throughput.scaling, latency.delay, latency.learning),
+    *(scale.large_pool, endurance.ledger, endurance.soak),
+]
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+def printing(benchmark):
+    @functools.wraps(benchmark)
+    def run(**options):
+        for row in benchmark(**options):
+            rounded = {
+                name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in row.items()
+            }
+            print(json.dumps({"benchmark": benchmark.__name__, **rounded}), flush=True)
+
+    return run
+
+
+@app.callback(invoke_without_command=True)
+def everything(context: typer.Context):
+    os.environ.pop("OPENAI_API_KEY", None)
+    start(None)
+    if not context.invoked_subcommand:
+        for benchmark in SPEED:
+            printing(benchmark)()
+
+
+for command in (*SPEED, recorded.recorded):
+    app.command()(printing(command))
+app()

@@ -1,0 +1,66 @@
+"""What must stay flat as time passes."""
+
+import random
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+
+from benchmarks.rig import broker, rig
+from benchmarks.traffic import distinct
+from streamer.learning.ledger import Ledger, Place, Sighting
+
+_MS_APART = 8.64  # 10 million a day
+
+
+def ledger(decisions: int = 10_000_000):
+    """Memory, insert rate and look-up time as the ledger fills, with commits as the learner makes them."""
+    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name:
+        book, rng, step = Ledger(Path(name) / "ledger", "", timedelta(days=7)), random.Random(0), decisions // 5
+        for size in range(step, decisions + 1, step):
+            started = committed = time.perf_counter()
+            for first in range(size - step, size, 2_000):
+                book.add(
+                    Sighting(f"e{n}", round(n * _MS_APART), Place(n % 6, n // 6)) for n in range(first, first + 2_000)
+                )
+                if time.perf_counter() > committed + 5:
+                    book.commit()
+                    committed = time.perf_counter()
+            book.commit()
+            filled = time.perf_counter()
+            found = sum(len(book.find([f"e{n}" for n in rng.sample(range(size), 100)])) for _ in range(100))
+            assert found == 10_000
+            yield {
+                "decisions": size,
+                "inserts_a_second": step / (filled - started),
+                "find_microseconds": (time.perf_counter() - filled) * 100,
+                "memory_mb": psutil.Process().memory_info().rss / 1e6,
+                "bytes_a_row": (Path(name) / "ledger").stat().st_size / size,
+            }
+
+
+def soak(minutes: int = 30, rate: int = 20):
+    """A worker's memory and join time under steady events, a tenth of which get a label 10 s later."""
+    with broker() as address, rig(address, 0.4, 0.5, partitions=6) as made:
+        # Small caches fill in the first minutes, so that growth after that would be a leak.
+        worker = made.seeded_worker(embedder__cache_size=5_000, skip__cache_size=2_000)
+        begun, labels, joins = time.monotonic(), 0, []
+        for second in range(1, 60 * minutes + 1):
+            made.send_events(distinct(rate, f"{second}-"))
+            if second > 10 and second % 5 == 0:
+                ids = [f"{second - 10}-{n}" for n in range(rate // 2)]
+                sent, labels = time.monotonic(), labels + len(ids)
+                made.send_labels({"event_id": key, "label": random.choice(["relevant", "irrelevant"])} for key in ids)
+                worker.reaches("model_records", labels, state="rewarded")
+                joins.append(time.monotonic() - sent)
+            if second % (10 * minutes) == 0:
+                memory = worker.metric("process_resident_memory_bytes") / 1e6
+                yield {
+                    "minute": second // 60,
+                    "memory_mb": memory,
+                    "median_join_seconds": sorted(joins)[len(joins) // 2],
+                }
+                joins.clear()
+            time.sleep(max(0, begun + second - time.monotonic()))

@@ -1,0 +1,65 @@
+"""How long the worker itself takes, at half of the load that its LLM slots could carry."""
+
+import json
+import math
+import threading
+import time
+from contextlib import closing
+from datetime import datetime
+
+import numpy as np
+
+from benchmarks.rig import LONG_TAIL, broker, rig
+from benchmarks.throughput import start
+from benchmarks.traffic import distinct, labelled
+from streamer.worker.reader import Reader
+
+MEDIAN = 0.4
+
+
+def percentiles(seconds):
+    return dict(zip(("p50_ms", "p99_ms"), 1000 * np.quantile(seconds, [0.5, 0.99]), strict=True))
+
+
+def paced(made, events, rate, sent):
+    begun = time.monotonic()
+    for number, event in enumerate(events):
+        time.sleep(max(0, begun + number / rate - time.monotonic()))
+        sent[event["event_id"]] = time.time()
+        made.producer.produce(made.topics.events.name, json.dumps(event), event["event_id"])
+
+
+def delay(seconds: float = 40):
+    """From produced to read with read_committed, less the LLM's time; and the wait for order under a long tail."""
+    with broker() as address:
+        for spread in (0, LONG_TAIL):
+            with rig(address, MEDIAN, spread) as made, closing(made.kafka.consumer("bench")) as consumer:
+                start(made, "streamer", "auto")
+                reader, rate = Reader(consumer, made.topics.decisions.name), 16 / (MEDIAN * math.exp(spread**2 / 2))
+                reader.start([0], made.topics.ends(made.topics.decisions))
+                events, sent, waits = distinct(round(rate * seconds), "e"), {}, []
+                threading.Thread(target=paced, args=(made, events, rate, sent)).start()
+                while len(waits) < len(events):
+                    for record in reader.read(100, 0.1):
+                        decided = datetime.fromisoformat(json.loads(record.value)["decided_at"]).timestamp()
+                        waits.append(time.time() - (decided if spread else sent[record.key.decode()] + MEDIAN))
+                measure = "answered to read, long tail" if spread else "added by the worker"
+                yield {"measure": measure, "events_a_second": rate, **percentiles(waits)}
+
+
+def learning(labels: int = 150):
+    """From an expert label produced to its reward in use on a worker that is not the learner, under load."""
+    with broker() as address, rig(address, MEDIAN) as made:
+        made.worker(role="learner")
+        labeler, judged = made.seeded_worker(role="labeler"), labelled(distinct(labels, "judged"))
+        made.rate(judged)
+        threading.Thread(target=paced, args=(made, distinct(labels * 8, "load"), 40, {})).start()
+        sent, waits, begun = [], [], time.time()
+        while len(waits) < labels:
+            if len(sent) < min(labels, 5 * (time.time() - begun)):
+                sent.append(time.time())
+                made.send_labels([{key: judged[len(sent) - 1][key] for key in ("event_id", "label")}])
+            in_use = int(labeler.metric("model_records", state="rewarded"))
+            waits += [time.time() - moment for moment in sent[len(waits) : in_use]]
+            time.sleep(0.05)
+        yield percentiles(waits)

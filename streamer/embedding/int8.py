@@ -1,0 +1,81 @@
+"""A BERT's layers in 8-bit integers on ONNX Runtime, which is the fastest way on a CPU.
+
+The graph is built from the weights in hand, so it serves an adapted encoder too and needs no export step.
+"""
+
+from itertools import count
+from typing import Any
+
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+_LEVELS = 63  # of 127: without VNNI, the CPU adds products in 16 bits, and full-range weights would overflow them
+
+
+def supports(model: Any) -> bool:
+    config = model.config
+    positions = getattr(config, "position_embedding_type", "absolute")
+    return config.model_type in ("bert", "roberta", "xlm-roberta") and (config.hidden_act, positions) == (
+        "gelu",
+        "absolute",
+    )
+
+
+class Int8Bert:
+    def __init__(self, model: Any) -> None:
+        self._embeddings = model.embeddings
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Kafka and HTTP need the cores
+        self._session = onnxruntime.InferenceSession(_Graph().of(model), options, ["CPUExecutionProvider"])
+
+    def __call__(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        inputs = {"states": self._embeddings(input_ids=ids).numpy(), "lengths": mask.sum(1, dtype=torch.int32).numpy()}
+        return torch.from_numpy(self._session.run(None, inputs)[0])
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._names = map(str, count())
+
+    def of(self, model: Any) -> bytes:
+        states = "states"
+        for layer in model.encoder.layer:
+            states = self._residual(layer.attention.output, self._attend(layer.attention.self, states), states)
+            wide = self._node("Gelu", self._linear(states, layer.intermediate.dense))
+            states = self._residual(layer.output, wide, states)
+        shape = ["texts", "tokens", model.config.hidden_size]
+        inputs = [
+            helper.make_tensor_value_info("states", TensorProto.FLOAT, shape),
+            helper.make_tensor_value_info("lengths", TensorProto.INT32, shape[:1]),
+        ]
+        outputs = [helper.make_tensor_value_info(states, TensorProto.FLOAT, shape)]
+        graph = helper.make_graph(self._nodes, "bert", inputs, outputs, self._constants)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        serialised: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+        return serialised
+
+    def _attend(self, attention: Any, states: str) -> str:
+        parts = (self._linear(states, linear) for linear in (attention.query, attention.key, attention.value))
+        return self._node("MultiHeadAttention", *parts, "", "lengths", num_heads=attention.num_attention_heads)
+
+    def _residual(self, block: Any, inner: str, skipped: str) -> str:
+        norm, projected = block.LayerNorm, self._linear(inner, block.dense)
+        return self._node("SkipLayerNormalization", projected, skipped, norm.weight, norm.bias, epsilon=norm.eps)
+
+    def _linear(self, states: str, linear: torch.nn.Linear) -> str:
+        scales = linear.weight.abs().amax(dim=1).clamp(min=1e-9) / _LEVELS
+        weights = (linear.weight.T / scales).round().to(torch.int8)
+        return self._node("DynamicQuantizeMatMul", states, weights, scales, "", linear.bias)
+
+    def _node(self, operator: str, *inputs: str | torch.Tensor, **attributes: Any) -> str:
+        names, output = [one if isinstance(one, str) else self._constant(one) for one in inputs], next(self._names)
+        self._nodes.append(helper.make_node(operator, names, [output], domain="com.microsoft", **attributes))
+        return output
+
+    def _constant(self, tensor: torch.Tensor) -> str:
+        self._constants.append(numpy_helper.from_array(tensor.detach().numpy(), name := next(self._names)))
+        return name
