@@ -21,7 +21,7 @@ LONG_TAIL = 0.8  # of the log of the latency: p99 is 6.4 times the median
 
 @contextmanager
 def broker():
-    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name, LocalBroker(Path(name), java_options=()) as one:
+    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name, LocalBroker(Path(name)) as one:
         yield one.address
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from streamer.vectors import Floats, pack, unpack
 
 _POOLING = "1_Pooling/config.json"  # where sentence-transformers keeps it
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
-_BATCH_TOKENS = {"cpu": 512, "cuda": 32_768}
+_BATCH_TOKENS = {"cpu": 384, "cuda": 32_768}
 _INT8_COSINE = 0.98
 _PROBES = ("usb c cable", "Waterproof hiking boots for women, size 8", "Kaffeemaschine mit Mahlwerk", "cheap flights")
 
@@ -42,6 +43,7 @@ class Encoder:
         self.fingerprint = self._fingerprint()
         self._int8: int8.Int8Bert | None = None
         self.precision = self._set_precision()
+        self._threads = ThreadPoolExecutor(torch.get_num_threads() if self._int8 else 1)
         self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
         self._lock = threading.Lock()
 
@@ -84,14 +86,21 @@ class Encoder:
             return
         tokens = self.tokenize(texts)
         waiting = sorted(range(len(texts)), key=lambda i: -len(tokens[i]))
+        batches = []
         while waiting:
             size = max(1, _BATCH_TOKENS[self.device.type] // max(1, len(tokens[waiting[0]])))
-            batch, waiting = waiting[:size], waiting[size:]
-            with torch.inference_mode():
-                vectors = self.forward([tokens[i] for i in batch]).cpu().numpy()
-            if not np.isfinite(vectors).all():
-                raise Stop("the embedder returned NaN. Check its weights, or set embedder.precision=float32.")
+            batches.append(waiting[:size])
+            del waiting[:size]
+        results = self._threads.map(self._infer, ([tokens[i] for i in batch] for batch in batches))
+        for batch, vectors in zip(batches, results, strict=True):
             yield from ((texts[i], pack(vector)) for i, vector in zip(batch, vectors, strict=True))
+
+    @torch.inference_mode()
+    def _infer(self, rows: Sequence[list[int]]) -> Floats:
+        vectors = self.forward(rows).cpu().numpy()
+        if not np.isfinite(vectors).all():
+            raise Stop("the embedder returned NaN. Check its weights, or set embedder.precision=float32.")
+        return vectors
 
     def _set_precision(self) -> str:
         wanted = self._settings.precision

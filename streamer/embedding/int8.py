@@ -26,8 +26,7 @@ class Int8Bert:
     def __init__(self, model: Any) -> None:
         self._embeddings = model.embeddings
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Kafka and HTTP need the cores
+        options.intra_op_num_threads = 1  # whole batches run side by side, which wastes less than splitting each
         self._session = onnxruntime.InferenceSession(_Graph().of(model), options, ["CPUExecutionProvider"])
 
     def __call__(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

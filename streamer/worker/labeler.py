@@ -27,6 +27,9 @@ from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
 log = structlog.get_logger()
 
 _COMMIT_SECONDS = 0.05
+# Behind a backlog nobody gains from a quick commit, and each one costs the broker several writes.
+_BACKLOG = 200
+_BACKLOG_COMMIT_SECONDS = 0.25
 _REDO_SECONDS = 0.5
 _DRAIN_SHARE = 0.6  # of the shutdown deadline; the rest is for the commit and the checkpoint
 
@@ -129,7 +132,7 @@ class Labeler(Role):
             log.warning("a commit failed, and will be redone", cause=str(error))
             self._next_commit = time.monotonic() + _REDO_SECONDS
             return
-        self._next_commit = started + _COMMIT_SECONDS
+        self._next_commit = started + (_BACKLOG_COMMIT_SECONDS if len(self._lanes) > _BACKLOG else _COMMIT_SECONDS)
         self._lanes.release(jobs)
         self._fuse.record(failures)
         _count(jobs, started)

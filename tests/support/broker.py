@@ -17,7 +17,7 @@ def listening(port):
 class LocalBroker:
     """The broker of `streamer broker`, for tests to stop, start and configure."""
 
-    def __init__(self, folder, overrides=None, port=None, java_options=("-XX:TieredStopAtLevel=1",)):
+    def __init__(self, folder, overrides=None, port=None):
         with FileLock(Path(tempfile.gettempdir()) / "streamer-test-jars.lock"):
             java_command()
         self.port = port or free_port()
@@ -26,7 +26,7 @@ class LocalBroker:
         # A killed broker cannot register again until its old session has lapsed.
         quick = {"broker.session.timeout.ms": 4_000, "broker.heartbeat.interval.ms": 500}
         self.command = prepare(self.port, folder, quick | (overrides or {}))
-        self.command[1:1] = java_options
+        self.command.insert(1, "-XX:TieredStopAtLevel=1")  # a short-lived broker would spend its CPU on compiling
 
     def start(self):
         with self._log.open("ab") as log:
