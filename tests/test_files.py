@@ -37,6 +37,7 @@ def read(table):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n1,", "\n1.0,").replace(",irrelevant", ",Ｉrrelevant."),
         "Labels for March\n\n" + CLEAN.replace("\n2", "\n,,,\n\n2") + ",,,\n",
         "Event ID;QUERY;Ad Title;Label;\n1;größe 42;Shoe, red;Relevant ;\n2; 501;Jeans;Not relevant;\n",
         "sep=\t\neventId\tquery\tad\tlabel\n1\tgröße 42\tShoe, red\tRELEVANT\n2\t501\tJeans\tirrelevant",
@@ -86,6 +87,11 @@ def test_any_text_survives_and_gets_the_same_id_as_an_event_and_as_a_label(tmp_p
     events, labels = (list(Table(path, Layout()).all(kind)) for kind in (Event, ExpertLabel))
     assert [(event.query, event.ad.title) for event in events] == rows
     assert [event.event_id for event in events] == [label.event_id for label in labels]
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_refused(table):
+    with pytest.raises(Stop, match="export the column as text"):
+        read(table(CLEAN.replace("\n1,", "\n1.23457E+15,")))
 
 
 def test_every_bad_row_is_reported_by_its_line(table):

@@ -1,5 +1,7 @@
 """The `streamer` command."""
 
+import io
+import sys
 from collections.abc import Callable
 
 import typer
@@ -32,6 +34,8 @@ def main() -> None:
     from streamer.worker.kafka import Reconnect
     from streamer.worker.writer import Redo
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack the script of a user's text
     try:
         app(prog_name="streamer")
     except Stop as error:

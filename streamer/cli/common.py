@@ -40,7 +40,12 @@ def fail(message: str) -> NoReturn:
 
 
 def print_json(facts: object) -> None:
-    print(pydantic_core.to_json(facts, indent=2, inf_nan_mode="null").decode())
+    print_bytes(pydantic_core.to_json(facts, indent=2, inf_nan_mode="null"))
+
+
+def print_bytes(line: bytes) -> None:
+    """JSON is UTF-8, whatever the terminal's encoding."""
+    typer.echo(line)
 
 
 def printable(text: str) -> str:

@@ -16,6 +16,7 @@ from streamer.cli.common import (
     Encoding,
     LabelValues,
     mapping,
+    print_bytes,
     printable,
     start,
     stderr,
@@ -115,7 +116,7 @@ def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, withou
             if sender:
                 sender.send(record.event_id, encode(record, without))
             else:
-                print(encode(record, without).decode())
+                print_bytes(encode(record, without))
         if sender:
             sender.flush()
     _report(counts, table, f"Sent {counts['good']:,} to {topic.name}" if sender else f"Read {counts['good']:,} rows")

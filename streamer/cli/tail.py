@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from streamer.cli.common import Config, printable, start, stdout
+from streamer.cli.common import Config, print_bytes, printable, start, stdout
 from streamer.events import Decision
 from streamer.worker.kafka import Kafka
 from streamer.worker.reader import Reader
@@ -36,7 +36,7 @@ def tail(
         records = chain.from_iterable(reader.read(1_000, 0.2) for _ in count()) if follow else reader.read_to(ends)
         for record in islice(records, limit):
             if json or not stdout.is_terminal:
-                print((record.value or b"").decode(errors="replace"), flush=True)
+                print_bytes(record.value or b"")
             elif decision := read_decision(record):
                 stdout.print(describe(decision), no_wrap=True, overflow="ellipsis")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from streamer.errors import Reject, Stop
-from streamer.events import LABELS, Event, ExpertLabel, decode, nest, validate, with_id
+from streamer.events import LABELS, Event, ExpertLabel, decode, nest, normalise, validate, with_id
 from streamer.files.dates import read_date
 from streamer.files.formats import RawRow, delimited_rows, json_rows, parquet_rows
 
@@ -29,6 +29,17 @@ class Row(NamedTuple, Generic[R]):
 def _plain(name: object) -> str:
     """`Event ID`, `event-id` and `eventId` are one name."""
     return re.sub(r"[\s._-]+", "", str(name)).casefold()
+
+
+def _label_key(value: object) -> str:
+    return re.sub(r"\.0*$", "", normalise(str(value)))
+
+
+def _repaired_id(event_id: object) -> object:
+    """Spreadsheets take ids for numbers. Sent as they come back, they would never meet their events."""
+    if isinstance(event_id, str) and re.fullmatch(r"\d[.,]\d+E\+\d+", event_id):
+        raise Reject("invalid", f"event_id: a spreadsheet has rounded it to {event_id}; export the column as text")
+    return re.sub(r"^(\d+)\.0$", r"\1", event_id) if isinstance(event_id, str) else event_id
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Table:
         self._fields = {_plain(theirs): ours for theirs, ours in names.items() if ours not in layout.columns}
         self._fields |= {_plain(theirs): ours for ours, theirs in layout.columns.items()}
         labels = {"relevant": "relevant", "irrelevant": "irrelevant", "not relevant": "irrelevant"}
-        self._labels = {k.strip().casefold(): v for k, v in (labels | dict(layout.label_values)).items()}
+        self._labels = {_label_key(k): v for k, v in (labels | dict(layout.label_values)).items()}
         self.ignored_columns: set[str] = set()
 
     def rows(self, kind: type[R]) -> Iterator[Row[R]]:
@@ -99,6 +110,8 @@ class Table:
                 raise Stop(f"{self.path} has two columns for '{name}'. Rename or remove one.")
             elif _filled(value) or (name == "label" and value is None and self._is_json):
                 flat[name] = _as_text(value) if name not in ("metadata", "labeled_at") else value
+        if not self._is_json:
+            flat["event_id"] = _repaired_id(flat.get("event_id"))
         if kind is ExpertLabel:
             if flat.get("label") is not None:
                 flat["label"] = self._label(flat["label"])
@@ -109,7 +122,7 @@ class Table:
         return record
 
     def _label(self, value: object) -> str | None:
-        if not (label := self._labels.get(str(value).strip().casefold())):
+        if not (label := self._labels.get(_label_key(value))):
             shown = str(value)[:40]
             raise Reject("invalid", f"label: '{shown}' is unknown; add --label-value '{shown}=relevant' or =irrelevant")
         return None if label == RETRACT else label

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -45,6 +46,13 @@ def test_send_delivers_the_good_rows_and_reports_the_rest(cluster, tmp_path):
     for said in ("labels.csv:3: label: 'Meh'", "Sent 2", "Ignored columns: Notes", "2 undated rows"):
         assert said in result.stderr
     assert len(cluster.records(cluster.topics.labels)) == 2
+
+
+def test_json_output_is_utf_8_whatever_the_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "pairs.csv").write_text("query,title\ngröße,靴", encoding="utf-8")
+    output = subprocess.check_output([*STREAMER, "send", "events", "--dry-run", tmp_path / "pairs.csv"])
+    assert json.loads(output)["ad"] == {"title": "靴"}
 
 
 def test_the_examples_work_with_a_worker(cluster):
