@@ -11,7 +11,7 @@ from streamer.cli.common import start
 
 SPEED = [
     *(throughput.throughput, throughput.slots, throughput.scaling, latency.delay, latency.learning),
-    *(scale.large_pool, endurance.ledger, endurance.soak),
+    *(latency.seeding, scale.large_pool, endurance.ledger, endurance.soak),
 ]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

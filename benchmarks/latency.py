@@ -29,22 +29,41 @@ def paced(made, events, rate, sent):
         made.producer.produce(made.topics.events.name, json.dumps(event), event["event_id"])
 
 
+def waits_for(made, events, rate):
+    """For each event, the seconds to its being read with read_committed: from its sending, and from its answer."""
+    with closing(made.kafka.consumer("bench")) as consumer:
+        reader, sent, waits = Reader(consumer, made.topics.decisions.name), {}, []
+        reader.start([0], made.topics.ends(made.topics.decisions))
+        threading.Thread(target=paced, args=(made, events, rate, sent)).start()
+        while len(waits) < len(events):
+            for record in reader.read(100, 0.1):
+                answered = datetime.fromisoformat(json.loads(record.value)["decided_at"]).timestamp()
+                waits.append(time.time() - np.array([sent[record.key.decode()], answered]))
+    return np.array(waits).T
+
+
 def delay(seconds: float = 40):
-    """From produced to read with read_committed, less the LLM's time; and the wait for order under a long tail."""
+    """The delay that the worker adds to a constant LLM's, and the wait for order and commit under a long tail."""
     with broker() as address:
         for spread in (0, LONG_TAIL):
-            with rig(address, MEDIAN, spread) as made, closing(made.kafka.consumer("bench")) as consumer:
+            with rig(address, MEDIAN, spread) as made:
                 start(made, "streamer", "auto")
-                reader, rate = Reader(consumer, made.topics.decisions.name), 16 / (MEDIAN * math.exp(spread**2 / 2))
-                reader.start([0], made.topics.ends(made.topics.decisions))
-                events, sent, waits = distinct(round(rate * seconds), "e"), {}, []
-                threading.Thread(target=paced, args=(made, events, rate, sent)).start()
-                while len(waits) < len(events):
-                    for record in reader.read(100, 0.1):
-                        decided = datetime.fromisoformat(json.loads(record.value)["decided_at"]).timestamp()
-                        waits.append(time.time() - (decided if spread else sent[record.key.decode()] + MEDIAN))
-                measure = "answered to read, long tail" if spread else "added by the worker"
+                rate = 16 / (MEDIAN * math.exp(spread**2 / 2))
+                whole, after_answer = waits_for(made, distinct(round(rate * seconds), "e"), rate)
+                measure, waits = ("wait for order", after_answer) if spread else ("added delay", whole - MEDIAN)
                 yield {"measure": measure, "events_a_second": rate, **percentiles(waits)}
+
+
+def seeding(labels: int = 42_000):
+    """The added delay while a bulk seeding brings checkpoints and the training of both indexes. Toy embedder."""
+    with broker() as address, rig(address, MEDIAN) as made:
+        worker, waits = made.seeded_worker(real=False, TEST_EMBEDDER="words:384"), []
+        made.rate(distinct(20, "warm"))
+        made.send_labels(labelled(distinct(labels, "bulk")))
+        while worker.log.count("index rebuilt") < 2:
+            waits.extend(waits_for(made, distinct(100, f"{len(waits)}-"), 20)[0] - MEDIAN)
+        lost = worker.log.count("partitions revoked")
+        yield {"events": len(waits), **percentiles(waits), "max_ms": 1000 * max(waits), "partitions_lost": lost}
 
 
 def learning(labels: int = 150):

@@ -20,7 +20,8 @@ log = structlog.get_logger()
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.sqlite"
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS header (body BLOB, sums BLOB, crc INTEGER CHECK (crc = checksum(body, sums)));
+CREATE TABLE IF NOT EXISTS header (body BLOB, crc INTEGER CHECK (crc = checksum(body)));
+CREATE TABLE IF NOT EXISTS sums (body BLOB, crc INTEGER CHECK (crc = checksum(body)));
 CREATE TABLE IF NOT EXISTS records (
     slot INTEGER PRIMARY KEY, id TEXT UNIQUE, body BLOB, outcome BLOB,
     crc INTEGER CHECK (crc = checksum(slot, id, body, outcome)));
@@ -64,15 +65,20 @@ class Checkpoint:
                     file.unlink()
         self.db = _connect(path)
         self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
-        body, sums = self.db.execute("SELECT body, sums FROM header").fetchone() or (None, None)
-        self.header = Header.model_validate_json(body) if body else fresh
-        self.sums: bytes | None = sums
+        row = self.db.execute("SELECT body FROM header").fetchone()
+        self.header = Header.model_validate_json(row[0]) if row else fresh
 
-    def commit(self, header: Header, sums: bytes) -> None:
-        self.db.execute("DELETE FROM header")
-        self.db.execute("INSERT INTO header VALUES (?1, ?2, checksum(?1, ?2))", [header.model_dump_json(), sums])
+    def sums(self) -> bytes | None:
+        return next((body for (body,) in self.db.execute("SELECT body FROM sums")), None)
+
+    def commit(self, header: Header, sums: bytes | None) -> None:
+        """The sums run to megabytes, so they are given only if they have changed."""
+        for table, body in (("header", header.model_dump_json()), ("sums", sums)):
+            if body:
+                self.db.execute(f"DELETE FROM {table}")
+                self.db.execute(f"INSERT INTO {table} VALUES (?1, checksum(?1))", [body])
         self.db.commit()
-        self.header, self.sums = header, None
+        self.header = header
 
 
 def _problem(path: Path, wanted: Header) -> str | None:
@@ -88,7 +94,8 @@ def _problem(path: Path, wanted: Header) -> str | None:
                 return "it belongs to another model-updates topic, or to one that was since recreated"
             # quick_check also evaluates each row's checksum constraint.
             sound = db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
-            if sound and db.execute("SELECT count(*) FROM records").fetchone() == (header.tallies.get("records", 0),):
+            counts = db.execute("SELECT (SELECT count(*) FROM records), (SELECT count(*) FROM sums)").fetchone()
+            if sound and counts == (header.tallies.get("records", 0), 1):
                 return None
     except (sqlite3.DatabaseError, ValueError):
         pass

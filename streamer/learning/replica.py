@@ -9,7 +9,7 @@ Invariants:
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -65,8 +65,10 @@ class Replica:
         self.upkeep = IndexUpkeep(self.pool, folder)
         self._features = Features(dimension)
         self._ridge = Ridge(self._features.size)
-        if self._checkpoint.sums:
-            self._ridge.sums += np.frombuffer(self._checkpoint.sums).reshape(self._ridge.sums.shape)
+        sums = self._checkpoint.sums()
+        self._sums_changed = not sums
+        if sums:
+            self._ridge.sums += np.frombuffer(sums).reshape(self._ridge.sums.shape)
         else:
             self.checkpoint()
         self._learned = False
@@ -99,6 +101,7 @@ class Replica:
         if lessons:
             rows, rewards, directions = zip(*((*taught, direction) for taught, direction in lessons), strict=True)
             self._ridge.add(np.array(rows), np.array(rewards), np.array(directions))
+            self._sums_changed = True
         return refused
 
     def skip_to(self, offset: int) -> None:
@@ -111,8 +114,10 @@ class Replica:
 
     def checkpoint(self) -> None:
         now = {"offset": self.offset, "tallies": dict(self.tallies), "written_at": time.time()}
+        sums = self._ridge.sums.tobytes() if self._sums_changed else None
         with self.pool.lock:
-            self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), self._ridge.sums.tobytes())
+            self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), sums)
+        self._sums_changed = False
 
     def close(self) -> None:
         with self.pool.lock:
@@ -124,9 +129,6 @@ class Replica:
         with self.pool.lock:
             rows = self._db.execute(query, [orjson.dumps(list(keys)).decode()]).fetchall()
         return {key: read_update(body) for key, body in rows}
-
-    def __iter__(self) -> Iterator[Update]:
-        return (read_update(body) for (body,) in self._db.execute("SELECT body FROM records ORDER BY slot"))
 
     def _read(self, entry: Entry) -> Update | None:
         """An unusable record empties its key, as it would for a replica that compaction left nothing else."""

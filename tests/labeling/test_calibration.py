@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import minimize
 
 from streamer.evaluation.bench import Asker
+from streamer.events import LABELS
 from streamer.labeling.calibration import Calibrator, Logistic, Outcome
 from streamer.learning.replica import Entry, Replica
 from streamer.settings import Settings
@@ -67,9 +68,9 @@ def test_another_replica_agrees_unless_its_llm_or_prompt_differs(change, kept):
     bench = bench_with(shop(50, "pool"))
     (decision, *_) = play(bench, shop(150, "trial"))
     other = Replica(Settings(**change), 16, bench.replica.generation)
-    for offset, record in enumerate(bench.replica):
-        vectors = {"vectors": bench.replica.pool.find(record.pair.hash).vectors}
-        other.apply([Entry(offset, record.event_id, record.model_copy(update=vectors).to_json())])
+    for member in sorted(m for label in LABELS for m in bench.replica.pool.after(-1, label, 1_000)):
+        record = bench.replica.records([member.id])[member.id].model_copy(update={"vectors": member.vectors})
+        other.apply([Entry(member.slot, member.id, record.to_json())])
     other.refit()
     ours, theirs = (one.model.calibrator.final(decision.llm, decision.evidence) for one in (bench.replica, other))
     assert ours is not None

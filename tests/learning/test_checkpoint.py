@@ -36,7 +36,7 @@ def test_a_restart_resumes_at_the_last_checkpoint_under_any_bandit_settings(save
         replica.apply(log)
         replica.refit()
     assert resumed.model.fit.theta.tolist() == rebuilt.model.fit.theta.tolist()
-    assert list(resumed) == list(rebuilt)
+    assert resumed.records([entry.key for entry in log]) == rebuilt.records([entry.key for entry in log])
 
 
 @pytest.mark.parametrize(
