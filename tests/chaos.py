@@ -7,6 +7,7 @@ The seed fixes the traffic and the order of faults. Where each fault lands depen
 
 import json
 import random
+import shutil
 import signal
 import tempfile
 import time
@@ -27,6 +28,8 @@ from tests.support.stub_llm import StubLlm, error
 from tests.support.waiting import until
 
 SEEDS = 20
+# Small buffers, so that partitions are often paused when a fault lands.
+TIGHT = {"state__checkpoint_seconds": 1, "worker__max_buffered": 300}
 
 
 def traffic(rng, events, labels):
@@ -55,7 +58,7 @@ class Fleet:
 
     def _start(self, number, state):
         role = "labeler" if number and self._delivery == "at-least-once" else "both"
-        return self._cluster.start(role, state, kafka__delivery=self._delivery, state__checkpoint_seconds=1)
+        return self._cluster.start(role, state, kafka__delivery=self._delivery, **TIGHT)
 
     def hurt(self, fault, rng, feed):
         number = rng.randrange(len(self.workers))
@@ -148,10 +151,12 @@ def main(
 ):
     options = dict(locals())
     start(None)
-    with tempfile.TemporaryDirectory(prefix="streamer-chaos-") as folder:
-        report = run(Path(folder), **options)
+    folder = Path(tempfile.mkdtemp(prefix="streamer-chaos-"))
+    report = run(folder, **options)
     print(json.dumps(report, indent=2))
-    raise typer.Exit(0 if passed(report) else 1)
+    if not passed(report):
+        raise SystemExit(f"Failed. The logs and the broker's data are in {folder}")
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ Invariants:
 - It keeps polling whatever the LLM does. Back-pressure pauses partitions; it never blocks the loop.
 - Offsets are committed under the membership of the last assignment. Fresher metadata could be that of a member
   that has just been expelled, which the broker does not check.
+- A lane starts at the committed offset and only moves on. librdkafka can go back when pauses meet a rebalance, and
+  a transaction would commit the repeats like anything else.
 """
 
 import time
@@ -11,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 import structlog
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from streamer.errors import Reject
 from streamer.events import LABELS, Decision, ReviewRequest
@@ -157,17 +159,26 @@ class Labeler(Role):
 
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         self._membership = consumer.consumer_group_metadata()
-        if partitions := [place.partition for place in places]:
-            for partition in partitions:
-                self._lanes.open(partition)
-            with suppress(KafkaException):  # only the counts of lag and of aged-out offsets need these
-                self._positions.update(self.topics.committed(LABELERS, self.topics.events, partitions))
-            consumer.incremental_assign(places)
-            consumer.resume(places)  # a pause outlives the assignment that it was made in
-            log.info("partitions assigned", partitions=partitions)
+        if not (partitions := [place.partition for place in places]):
+            return
+        topic = self.topics.events
+        committed = self.topics.committed(LABELERS, topic, partitions, stable=True)
+        ends = self.topics.ends(topic, settled=False)
+        if beyond := [partition for partition, offset in committed.items() if offset > ends[partition]]:
+            log.error("partitions are shorter than their committed offsets; reading them anew", partitions=beyond)
+        starts = {partition: offset for partition, offset in committed.items() if partition not in beyond}
+        for partition in partitions:
+            self._lanes.open(partition, starts.get(partition, 0))
+        self._positions.update(starts)
+        consumer.incremental_assign(
+            [TopicPartition(topic.name, p, starts.get(p, OFFSET_BEGINNING)) for p in partitions]
+        )
+        log.info("partitions assigned", partitions=partitions)
 
     def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
-        partitions = [place.partition for place in places]
+        partitions, lanes = [place.partition for place in places], self._lanes.by_partition
+        # A pause would outlive the assignment.
+        consumer.resume([place for place in places if place.partition in lanes and lanes[place.partition].full])
         self._lanes.close(partitions)
         self._pipeline.cancel_dropped()
         for partition in partitions:

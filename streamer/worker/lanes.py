@@ -12,6 +12,7 @@ from itertools import islice, takewhile
 
 from streamer.errors import Reject
 from streamer.events import Decision
+from streamer.worker.kafka import Reconnect
 from streamer.worker.reader import Incoming
 
 _BYTES_PER_PLACE = 8_192
@@ -35,6 +36,7 @@ class Job:
 
 @dataclass
 class Lane:
+    next_offset: int = 0
     jobs: deque[Job] = field(default_factory=deque)
     places: int = 0
     full: bool = False
@@ -48,8 +50,8 @@ class Lanes:
     def __len__(self) -> int:
         return sum(len(lane.jobs) for lane in list(self.by_partition.values()))
 
-    def open(self, partition: int) -> None:
-        self.by_partition[partition] = Lane()
+    def open(self, partition: int, offset: int) -> None:
+        self.by_partition[partition] = Lane(offset)
 
     def close(self, partitions: Iterable[int]) -> None:
         for partition in partitions:
@@ -58,6 +60,11 @@ class Lanes:
 
     def add(self, job: Job) -> None:
         lane = self.by_partition[job.record.partition]
+        if job.record.offset < lane.next_offset:
+            raise Reconnect(
+                f"partition {job.record.partition} went back from {lane.next_offset} to {job.record.offset}"
+            )
+        lane.next_offset = job.record.offset + 1
         lane.jobs.append(job)
         lane.places += job.places
 

@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 _DAY_MS = 86_400_000
 _TIMEOUT = 10.0
+_OPEN_TRANSACTION_SECONDS = 45
 
 
 @dataclass(frozen=True)
@@ -131,12 +132,18 @@ class Topics:
         return min(len(partition.replicas) for partition in partitions.values())
 
     def committed(self, group: str, topic: Topic, partitions: Iterable[int], *, stable: bool = False) -> dict[int, int]:
+        """With `stable`, it waits for the transaction that a killed worker may have left open."""
         places = [TopicPartition(topic.name, partition) for partition in partitions]
         request = ConsumerGroupTopicPartitions(self.kafka.name(group), places)
-        (future,) = self.kafka.admin.list_consumer_group_offsets(
-            [request], require_stable=stable, request_timeout=_TIMEOUT
-        ).values()
-        found = future.result().topic_partitions
-        if error := next((place.error for place in found if place.error), None):
-            raise KafkaException(error)
-        return {place.partition: place.offset for place in found if place.offset >= 0}
+        deadline = time.monotonic() + _OPEN_TRANSACTION_SECONDS
+        while True:
+            (future,) = self.kafka.admin.list_consumer_group_offsets(
+                [request], require_stable=stable, request_timeout=_TIMEOUT
+            ).values()
+            failure = future.exception()
+            found = [] if failure else future.result().topic_partitions
+            if not (error := failure.args[0] if failure else next((p.error for p in found if p.error), None)):
+                return {place.partition: place.offset for place in found if place.offset >= 0}
+            if error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT or time.monotonic() > deadline:
+                raise KafkaException(error)
+            time.sleep(0.2)

@@ -4,10 +4,12 @@ import random
 import signal
 import time
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from tests.support.checks import CLEAN, audit
 from tests.support.cluster import event, events
+from tests.support.stub_llm import StubLlm
 from tests.support.waiting import until
 
 
@@ -134,3 +136,23 @@ def test_offsets_that_aged_out_are_a_counted_gap(cluster):
     worker.reaches("model_records", 1, state="rewarded")
     worker.reaches("model_records", 1, state="waiting")
     assert worker.metric("offsets_lost_total") > 7
+
+
+@pytest.mark.parametrize("lost", [True, False], ids=["lost", "revoked"])
+def test_a_paused_partition_that_comes_back_resumes_where_its_other_owner_stopped(cluster, llm, lost):
+    cluster.seed()
+    llm.holds = lambda ad: True
+    first = cluster.start(worker__max_buffered=30)
+    cluster.send_events(events(300))
+    first.reaches("buffered_events", 30)
+    if lost:
+        first.process.send_signal(signal.SIGSTOP)
+    with StubLlm() as healthy:
+        second = cluster.start(llm__base_url=healthy.url)
+        cluster.decisions(300 if lost else 80)
+        second.stop()
+    first.process.send_signal(signal.SIGCONT)
+    llm.holds = lambda ad: False
+    cluster.send_events(events(30, "later"))
+    until(cluster.all_committed)
+    assert audit(cluster) == CLEAN

@@ -1,7 +1,9 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.errors import Reject
+from streamer.worker.kafka import Reconnect
 from streamer.worker.lanes import Fuse, Job, Lanes
 from streamer.worker.reader import Incoming
 
@@ -14,7 +16,7 @@ def job(partition, offset, size=0):
 def test_jobs_that_finish_in_any_order_leave_once_and_in_input_order(partitions, rng):
     lanes, jobs, released = Lanes(100), [job(partition, n) for n, partition in enumerate(partitions)], []
     for partition in range(3):
-        lanes.open(partition)
+        lanes.open(partition, 0)
     for one in jobs:
         lanes.add(one)
     for one in rng.sample(jobs, len(jobs)):
@@ -29,13 +31,24 @@ def test_jobs_that_finish_in_any_order_leave_once_and_in_input_order(partitions,
 
 def test_large_events_fill_a_lane_sooner_and_a_closed_lane_drops_its_jobs():
     lanes, large = Lanes(20), job(0, 0, size=100_000)
-    lanes.open(0)
-    lanes.open(1)
+    lanes.open(0, 0)
+    lanes.open(1, 0)
     lanes.add(large)
     lanes.add(job(1, 0))
     assert (lanes.flips(), lanes.flips()) == ({0: True}, {})
     lanes.close([0])
     assert (large.dropped, len(lanes)) == (True, 1)
+
+
+def test_a_record_from_before_the_committed_or_the_last_offset_is_refused():
+    lanes = Lanes(20)
+    lanes.open(0, 5)
+    with pytest.raises(Reconnect, match="from 5 to 4"):
+        lanes.add(job(0, 4))
+    lanes.add(job(0, 7))
+    with pytest.raises(Reconnect, match="from 8 to 7"):
+        lanes.add(job(0, 7))
+    assert len(lanes) == 1
 
 
 def test_the_fuse_blows_on_most_recent_events_and_not_on_a_steady_trickle():
