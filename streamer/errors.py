@@ -16,8 +16,9 @@ class Reject(Exception):
 class AskAgain(Reject):
     """The LLM's answer names no clear label. Ask a bounded number of times, then reject."""
 
-    def __init__(self, detail: str = "the LLM's answer names no clear label") -> None:
+    def __init__(self, detail: str, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
         super().__init__("unreadable_answer", detail)
+        self.prompt_tokens, self.completion_tokens = prompt_tokens, completion_tokens  # it is billed all the same
 
 
 class Retry(Exception):

@@ -1,6 +1,7 @@
 """The records on the public topics, and the limits on what is accepted."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ MAX_EVENT_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_QUERY_CHARS = 1_000
 MAX_AD_CHARS = 4_000
+
+_ESCAPES = re.compile(r"\\(\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][\da-f]{2}))", re.IGNORECASE)
 
 Label = Literal["relevant", "irrelevant"]
 LABELS: tuple[Label, Label] = ("relevant", "irrelevant")
@@ -220,7 +223,7 @@ def decode(raw: bytes | None) -> dict[str, Any]:
     if len(raw) > MAX_EVENT_BYTES:
         raise Reject("too_large", f"the message has {len(raw):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
     try:
-        fields = pydantic_core.from_json(raw.decode("utf-8-sig"), allow_inf_nan=False)
+        fields = pydantic_core.from_json(_ESCAPES.sub(_mended, raw.decode("utf-8-sig")), allow_inf_nan=False)
     except UnicodeDecodeError as error:
         raise Reject("invalid", f"the message is not UTF-8 (at byte {error.start})") from None
     except ValueError as error:
@@ -233,6 +236,11 @@ def decode(raw: bytes | None) -> dict[str, Any]:
             if _depth(value) >= MAX_NESTING:
                 raise Reject("invalid", f"{name[:40]}: nesting deeper than {MAX_NESTING} levels")
     return fields
+
+
+def _mended(escape: re.Match[str]) -> str:
+    """Java and JavaScript cut text in the middle of an emoji, and write the half that is left."""
+    return r"\ufffd" if escape["half"] else escape[0]
 
 
 def _depth(value: object) -> int:

@@ -43,6 +43,10 @@ def test_any_bytes_are_rejected_in_good_order(raw):
         parse(Event, raw)
 
 
+def test_half_an_emoji_is_replaced():
+    assert read(Event, event("e", query="👟 \\ud83d \ud83d")).query == "👟 \\ud83d \ufffd"
+
+
 def test_the_limits_are_exact():
     raw = json.dumps(event("e")).encode()
     assert parse(Event, raw.ljust(MAX_EVENT_BYTES)).event_id == "e"

@@ -71,7 +71,7 @@ def test_other_columns_labels_and_encodings(table):
 
 
 CELLS = (
-    st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from('",;\n\t'), min_size=1)
+    st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\t") | st.sampled_from('",;\n'), min_size=1)
     .map(str.strip)
     .filter(bool)
 )
@@ -111,6 +111,8 @@ def test_every_bad_row_is_reported_by_its_line(table):
         ("2025-03-04T09:00:00Z", None, True),
         ("2025-03-04 10:00+01:00", None, True),
         ("4 March 2025 9:00", None, True),
+        ("Tue Mar 04 2025 10:00:00 GMT+0100", None, True),
+        ("2025-03-04 17:00 UTC+8", None, True),
         ("1741078800000", None, True),
         ("04/03/2025 09:00", "%d/%m/%Y %H:%M", True),
         ("04/03/2025 09:00", None, False),
@@ -134,6 +136,8 @@ def test_dates(table, written, date_format, read_as):
         ("a,b\n1,2", "pairs.csv", {}, "--column"),
         (CLEAN, "pairs.csv", {"columns": {"description": "Body"}}, "no column 'Body'"),
         ("query,title,Ad Title\na,b,c", "pairs.csv", {}, "two columns"),
+        ('{"id": 1, "label": "relevant"}', "pairs.jsonl", {"columns": {"event_id": "idd"}}, "no column 'idd'"),
+        ('query\ttitle\tlabel\n"shoes\ta\trelevant\ntv 55"\tb\trelevant', "pairs.tsv", {}, "lines up to 3"),
         (CLEAN, "pairs.xlsx", {}, "must end in"),
         (CLEAN, "pairs.parquet", {}, "as Parquet"),
         ('[{"query": "q"}]', "pairs.json", {}, "JSON array"),

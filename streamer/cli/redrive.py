@@ -13,7 +13,7 @@ from streamer.worker.kafka import Kafka
 from streamer.worker.notebook import Notebook
 from streamer.worker.reader import Incoming, Reader
 from streamer.worker.topics import Topics
-from streamer.worker.writer import HEADER_PREFIX, Outgoing, Redo, Writer
+from streamer.worker.writer import HEADER_PREFIX, REDRIVEN, Outgoing, Redo, Writer
 
 
 def redrive(
@@ -63,4 +63,4 @@ def _original(letter: Incoming, inputs: set[str]) -> Outgoing:
             "Run redrive with the settings of the worker that wrote it."
         )
     headers = [header for header in letter.headers if not header[0].startswith(HEADER_PREFIX)]
-    return Outgoing(topic, letter.key, letter.value, headers)
+    return Outgoing(topic, letter.key, letter.value, [*headers, REDRIVEN])

@@ -18,6 +18,7 @@ def read_date(text: str, date_format: str | None) -> datetime | str:
         if re.fullmatch(r"[\d.,]{1,7}|\d+[.,]\d+", text):
             raise ValueError("a bare number, such as a spreadsheet's day count")
         # Two readings that differ in what they assume: a date that is whole and clear comes out the same.
+        text = re.sub(r"\b(GMT|UTC)(?=[+-]\d)", "", text)  # dateutil reads UTC+8 the POSIX way, as 8 hours behind
         day_first = not re.match(r"\d{4}", text)
         one = dateutil.parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_utc_only)
         other = dateutil.parser.parse(text, default=datetime(2004, 3, 3), dayfirst=day_first, tzinfos=_utc_only)

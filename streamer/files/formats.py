@@ -36,8 +36,16 @@ def delimited_rows(file: TextIO, is_header: Callable[[list[str]], bool]) -> Iter
             continue
         if any(map(str.strip, cells[len(header) :])):
             yield line, Reject("invalid", f"more cells than the header's {len(header)}; quote cells with {separator!r}")
+        elif separator == "\t" and _swallows_rows(cells):
+            reach = f"lines up to {skipped + reader.line_num} were taken as one row"
+            yield line, Reject("invalid", f'a cell starts with ", so {reach}. Put it in quotes, and double the "')
         elif cells != header:  # joined files repeat it
             yield line, _undecoded(cells) or {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _swallows_rows(cells: list[str]) -> bool:
+    """TSV is often written with no quoting. Then one quote at the start of a cell pairs with an inch mark below."""
+    return any("\n" in cell and cell.count("\t") >= max(1, len(cells) - 1) for cell in cells)
 
 
 def _find_header(file: TextIO, is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -72,7 +73,7 @@ class Table:
     def rows(self, kind: type[R]) -> Iterator[Row[R]]:
         """Every row that is not empty, as a record or the reason why it is none."""
         try:
-            for line, cells in self._raw_rows():
+            for line, cells in self._checked(self._raw_rows()):
                 try:
                     if isinstance(cells, Reject):
                         raise cells
@@ -144,12 +145,19 @@ class Table:
         else:
             raise Stop(f"{self.path}: the name must end in .jsonl, .csv, .tsv or .parquet. Save it as one of those.")
 
+    def _checked(self, rows: Iterator[RawRow]) -> Iterator[RawRow]:
+        """A mistyped --column must stop us before any row is sent. JSON has no header, so the first rows stand in."""
+        head = list(islice(rows, 1_000))
+        columns = dict.fromkeys(column for _, cells in head if not isinstance(cells, Reject) for column in cells)
+        absent = [name for name in self._layout.columns.values() if _plain(name) not in map(_plain, columns)]
+        if absent and columns:
+            raise Stop(f"{self.path} has no column '{absent[0]}'. It has: {', '.join(columns)}.")
+        return chain(head, rows)
+
     def _is_header(self, cells: list[str]) -> bool:
         known = [self._fields[name] for name in map(_plain, cells) if name in self._fields]
         if len(known) < 2:
             return False
-        if absent := [name for ours, name in self._layout.columns.items() if ours not in known]:
-            raise Stop(f"{self.path} has no column '{absent[0]}'. It has: {', '.join(cells)}.")
         if len(set(known)) < len(known):
             raise Stop(f"{self.path} has two columns for one field. Rename or remove one.")
         return True

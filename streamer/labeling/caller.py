@@ -37,7 +37,7 @@ class Caller:
         self.throttle = Throttle(settings.llm.concurrency)
         self.budget = Budget(settings.budget)
         self.held_by: str | None = None  # a limit of the budget
-        self._held_at = self._announced_at = -math.inf
+        self._held_until = self._announced_at = -math.inf
         self._attempts = settings.llm.answer_attempts
         self._observe = observe
         self._queue = asyncio.Lock()  # first come, first served
@@ -49,7 +49,8 @@ class Caller:
 
     @property
     def resumed_at(self) -> float:
-        return max(self.throttle.recovered_at, self._held_at)
+        """When calls were last, or will be, free of a wait that was not of their own making."""
+        return max(self.throttle.recovered_at, self._held_until)
 
     async def ask(self, prompt: Prompt) -> Answer:
         """Returns an answer, or raises Reject for a fault of this one prompt. It outwaits everything else."""
@@ -89,7 +90,7 @@ class Caller:
         now, was_held = time.monotonic(), self.held_by
         delay, self.held_by = self.budget.delay(time.time())
         if was_held:
-            self._held_at = now
+            self._held_until = max(self._held_until, now)
         elif self.held_by and now - self._announced_at > _ANNOUNCE_SECONDS:
             self._announced_at = now
             log.warning("pausing at a limit of the budget", limit=self.held_by, seconds=round(delay))
@@ -97,13 +98,15 @@ class Caller:
 
     def _record(self, outcome: Answer | Reject | Retry, started: float, charge: Charge) -> None:
         # Where the server does not say, and may well have billed the call, the estimate stands.
-        if isinstance(outcome, Answer) and outcome.prompt_tokens:
+        if isinstance(outcome, Answer | AskAgain) and outcome.prompt_tokens:
             self.budget.settle(charge, outcome.prompt_tokens, outcome.completion_tokens)
         elif isinstance(outcome, Retry) and outcome.reason != "timeout":
             self.budget.settle(charge, 0, 0)
         now, outage = time.monotonic(), self.throttle.outage
         if isinstance(outcome, Retry):
             self.throttle.failed(outcome, started, now)
+            if outcome.wait_seconds:
+                self._held_until = max(self._held_until, now + outcome.wait_seconds)
         else:
             self.throttle.answered(now)
         if self.throttle.outage and not outage:

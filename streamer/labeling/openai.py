@@ -99,16 +99,13 @@ class OpenAiBackend:
         try:
             choice, usage = await self._complete(prompt, insist)
         except Suspect as suspect:
-            # The event or the server may be at fault. A harmless prompt tells which.
-            try:
-                await self._complete(self._wording.prompt(_HARMLESS), insist)
-            except (Suspect, Reject):
-                raise Pause(suspect.reason) from None
-            raise suspect.if_the_events_fault from None
+            choice, usage = await self._after_a_harmless_prompt(prompt, insist, suspect.reason)
         label = self._reader.label(choice.message.text, prompt.ad)
         # Reasoning that was cut off may end on a label that it was only weighing.
         if not label or (choice.finish_reason == "length" and "</" not in choice.message.text):
-            raise AskAgain
+            raise AskAgain(
+                "the LLM's answer names no clear label", usage.prompt_tokens or 0, usage.completion_tokens or 0
+            )
         tokens = [scored.as_token() for scored in (choice.logprobs and choice.logprobs.content) or ()]
         return Answer(
             model=self._settings.model_name,
@@ -121,6 +118,17 @@ class OpenAiBackend:
 
     async def aclose(self) -> None:
         await self._client.close()
+
+    async def _after_a_harmless_prompt(self, prompt: Prompt, insist: bool, reason: str) -> tuple[_Choice, _Usage]:
+        """The event is at fault only if it fails both before and after one that passes."""
+        try:
+            await self._complete(self._wording.prompt(_HARMLESS), insist)
+        except (Suspect, Reject):
+            raise Pause(reason) from None
+        try:
+            return await self._complete(prompt, insist)
+        except Suspect as suspect:
+            raise suspect.if_the_events_fault from None
 
     async def _complete(self, prompt: Prompt, insist: bool) -> tuple[_Choice, _Usage]:
         try:

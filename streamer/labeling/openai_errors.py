@@ -16,7 +16,7 @@ from streamer.errors import Pause, Reject, Retry
 _LONGEST_WAIT = 600.0
 _OPTIONAL = ("top_logprobs", "logprobs", "temperature", "max_tokens", "max_completion_tokens")
 _UNSUPPORTED = re.compile(r"support|unknown|unrecogni[sz]ed|not (allowed|permitted|enabled)|deprecated|extra")
-_NO_QUOTA = re.compile(r"insufficient_quota|billing_|credit balance")
+_NO_QUOTA = re.compile(r"insufficient_quota|billing_")
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|too many tokens|string_above_max_length")
 
@@ -34,7 +34,7 @@ def refused_parameter(error: openai.APIStatusError, sent: Collection[str]) -> st
     if error.status_code not in (400, 403, 422):
         return None
     said = str(error.body).lower()
-    if _TOO_LONG.search(said):
+    if _TOO_LONG.search(said) or _FILTERED.search(said):
         return None
     named = [name for name in _OPTIONAL if name in sent and re.search(rf"\b{name}\b", said)]
     return named[0] if named and (error.param in named or _UNSUPPORTED.search(said)) else None
@@ -43,7 +43,7 @@ def refused_parameter(error: openai.APIStatusError, sent: Collection[str]) -> st
 def classify(error: openai.APIStatusError) -> Exception:
     status, said = error.status_code, str(error.body).lower()
     wait = _hinted_wait(error.response.headers)
-    if status == 402 or _NO_QUOTA.search(said):
+    if status == 402 or _NO_QUOTA.search(f"{error.code} {error.type}"):
         return Pause("quota_exhausted", wait)
     if status == 429:
         return Retry("rate_limited", wait)

@@ -55,7 +55,7 @@ class Throttle:
             self._failing_since = now
         self._failures += 1
         lasting = self._failures >= _OUTAGE_FAILURES and now - self._failing_since >= _OUTAGE_SECONDS
-        if self.outage or lasting or isinstance(error, Pause):
+        if self.outage or lasting or isinstance(error, Pause) or error.wait_seconds >= LAST_PROBE_SECONDS:
             if not self.outage:
                 self._probe_interval = FIRST_PROBE_SECONDS
                 self._next_probe = now + FIRST_PROBE_SECONDS

@@ -18,6 +18,7 @@ _HEDGE = re.compile(
     _FLAGS,
 )
 _NEGATION = re.compile(r"\b(not|no|never|cannot|doubt|hardly|nothing|neither)\b|n['’]t", _FLAGS)
+_DENIAL = re.compile(r"[\W_]*(no|false|0)[^\w\n,]*(,|\n|\Z)", _FLAGS)  # as in `Relevant: no`
 _CONCLUSION = re.compile(r"\W*(so|therefore|thus|hence|overall|in conclusion|final)\b", _FLAGS)
 _DRESS = r"[\W_]*"  # emphasis, quotes and punctuation
 
@@ -114,10 +115,13 @@ class VerdictReader:
             if match:
                 echoed = " ".join(text[sentence.start() : match.end()].lower().split()[-3:]) in ad
                 doubted = _HEDGE.search(sentence[0]) or _NEGATION.search(text, sentence.start(), match.start())
-                yield None if doubted or echoed else self._mention(match), bool(_CONCLUSION.match(sentence[0]))
+                mention = self._mention(match)
+                if mention and mention.label == "relevant" and _NEGATION.search(text, match.end(), sentence.end()):
+                    mention = None  # "relevant to hikers, not to this query"
+                yield None if doubted or echoed else mention, bool(_CONCLUSION.match(sentence[0]))
 
     def _mention(self, match: re.Match[str] | None) -> Mention | None:
-        if not match:
+        if not match or _DENIAL.match(match.string, match.end("answer")):
             return None
         negated = bool(match["negated"]) != bool(match.groupdict().get("contracted"))
         relevant = (match["word"].lower() == self._words["relevant"]) != negated

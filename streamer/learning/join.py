@@ -21,17 +21,22 @@ from streamer.selection.text import overlap
 from streamer.vectors import Floats, pack, unpack
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_CLOCK_SKEW = timedelta(days=1)
+_MICROSECOND = timedelta(microseconds=1)
+_CLOCK_SKEW_US = timedelta(days=1) // _MICROSECOND
 
 Versioned = tuple[ExpertLabel, Version]
 
 
 def version_of(label: ExpertLabel, timestamp_ms: int, partition: int, offset: int) -> Version:
-    produced = _EPOCH + timedelta(milliseconds=timestamp_ms)
-    labeled_at = label.labeled_at or produced
-    if labeled_at > min(produced, datetime.now(UTC)) + _CLOCK_SKEW:
+    labeled_at_us = _microseconds(label.labeled_at) if label.labeled_at else 1000 * timestamp_ms
+    if labeled_at_us > min(1000 * timestamp_ms, _microseconds(datetime.now(UTC))) + _CLOCK_SKEW_US:
         raise Reject("invalid", "labeled_at: over a day in the future, so it would outrank every correction")
-    return Version((labeled_at - _EPOCH) // timedelta(microseconds=1), timestamp_ms, partition, offset)
+    return Version(labeled_at_us, timestamp_ms, partition, offset)
+
+
+def _microseconds(moment: datetime) -> int:
+    """Times are compared as integers, since a producer's timestamp can be past any date."""
+    return (moment - _EPOCH) // _MICROSECOND
 
 
 class Joiner:
@@ -56,7 +61,9 @@ class Joiner:
 
     def _with_label(self, record: Update | None, label: ExpertLabel, version: Version) -> Update:
         judgment = Judgment(label=label.label, version=version, source=label.source, decision_id=label.decision_id)
+        first = {"first_label_ms": min(version.timestamp_ms, record.first_label_ms) if record else version.timestamp_ms}
         record = record or Update(generation=self._replica.generation, event_id=label.event_id, judgment=judgment)
+        record = record.model_copy(update=first)
         if version > record.judgment.version:
             record = record.model_copy(update={"judgment": judgment})
         if label.pair and (not record.stated or version > record.stated.version):
@@ -65,8 +72,7 @@ class Joiner:
 
     def _prefers(self, record: Update, decision: Decision) -> bool:
         """The decision that the label names, else the earliest within the window."""
-        labelled = _EPOCH + timedelta(milliseconds=record.judgment.version.timestamp_ms)
-        if labelled - decision.decided_at > self._window:
+        if 1000 * record.first_label_ms - _microseconds(decision.decided_at) > self._window // _MICROSECOND:
             return False
 
         def rank(one: Trial | Decision) -> tuple[bool, datetime, str]:

@@ -174,8 +174,9 @@ class Replica:
                 orjson.dumps([tuple(outcome), tuple(verdict)]) if outcome and verdict else None,
             ],
         )
-        if update.judgment.label and update.pair and update.vectors:
-            self.pool.add(slot, update.event_id, update.pair, update.judgment.label, update.vectors)
+        label, version = update.judgment.label, update.judgment.version
+        if label and update.pair and update.vectors:
+            self.pool.add(slot, version.labeled_at_us, update.event_id, update.pair, label, update.vectors)
 
     def _fit(self) -> Model:
         latest = "SELECT outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"

@@ -69,6 +69,7 @@ class Update(Record):
     generation: str
     event_id: str
     judgment: Judgment
+    first_label_ms: int = 0  # the earliest record timestamp among its labels, which the join window applies to
     stated: StatedPair | None = None
     trial: Trial | None = None
     vectors: bytes | None = None

@@ -22,18 +22,19 @@ from streamer.selection.text import overlap
 from streamer.vectors import Floats, joined, unpack
 
 _CHUNK = 2_000
-_COLUMNS = "slot, id, pair_hash, label, query, ad, overlap, vectors"
+_COLUMNS = "slot, labeled_at_us, id, pair_hash, label, query, ad, overlap, vectors"
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS pool (
-    slot INTEGER PRIMARY KEY, id TEXT UNIQUE, pair_hash TEXT, label TEXT, query TEXT, ad TEXT,
+    slot INTEGER PRIMARY KEY, labeled_at_us INTEGER, id TEXT UNIQUE, pair_hash TEXT, label TEXT, query TEXT, ad TEXT,
     overlap REAL, vectors BLOB, crc INTEGER CHECK (crc = checksum({_COLUMNS})));
-CREATE INDEX IF NOT EXISTS pool_by_pair ON pool (pair_hash);
+CREATE INDEX IF NOT EXISTS pool_by_pair ON pool (pair_hash, labeled_at_us);
 CREATE INDEX IF NOT EXISTS pool_by_label ON pool (label);
 """
 
 
 class Member(NamedTuple):
     slot: int
+    labeled_at_us: int
     id: str
     pair_hash: str
     label: Label
@@ -59,7 +60,9 @@ def distinct(members: Iterable[Member], own: Own) -> list[Member]:
     by_pair: dict[str, Member] = {}
     for member in members:
         if member.id != own.id and member.pair_hash != own.pair_hash:
-            by_pair[member.pair_hash] = max(member, by_pair.get(member.pair_hash, member))
+            rival = by_pair.setdefault(member.pair_hash, member)
+            if (member.labeled_at_us, member.slot) > (rival.labeled_at_us, rival.slot):
+                by_pair[member.pair_hash] = member
     return list(by_pair.values())
 
 
@@ -72,9 +75,9 @@ class Pool:
         self.sizes: Counter[Label] = Counter(dict(db.execute("SELECT label, count(*) FROM pool GROUP BY 1")))
         self.indexes = {label: VectorIndex.exact(dimension) for label in LABELS}
 
-    def add(self, slot: int, event_id: str, pair: Pair, label: Label, vectors: bytes) -> None:
+    def add(self, slot: int, labeled_at_us: int, event_id: str, pair: Pair, label: Label, vectors: bytes) -> None:
         """Searchable after the next `index_new`."""
-        member = Member(slot, event_id, pair.hash, label, pair.query, pair.ad, overlap(pair), vectors)
+        member = Member(slot, labeled_at_us, event_id, pair.hash, label, pair.query, pair.ad, overlap(pair), vectors)
         places = ", ".join(f"?{n + 1}" for n in range(len(member)))
         self._db.execute(f"INSERT INTO pool VALUES ({places}, checksum({places}))", member)
         self.sizes[label] += 1
@@ -138,8 +141,8 @@ class Pool:
             drawn *= 2
 
     def find(self, pair_hash: str) -> Member | None:
-        """The newest member that is this very pair."""
-        return next(iter(self._where("pair_hash = ? ORDER BY slot DESC LIMIT 1", pair_hash)), None)
+        """The most recently labelled member that is this very pair."""
+        return next(iter(self._where("pair_hash = ? ORDER BY labeled_at_us DESC, slot DESC LIMIT 1", pair_hash)), None)
 
     def _where(self, condition: str, *values: object) -> list[Member]:
         return list(map(Member._make, self._db.execute(f"SELECT {_COLUMNS} FROM pool WHERE {condition}", values)))

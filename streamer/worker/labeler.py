@@ -24,7 +24,7 @@ from streamer.worker.lanes import Fuse, Job, Lanes
 from streamer.worker.pipeline import Pipeline
 from streamer.worker.reader import Reader
 from streamer.worker.role import Context, Problem, Role
-from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
+from streamer.worker.writer import REDRIVEN, Outgoing, Progress, Redo, Writer, dead_letter
 
 log = structlog.get_logger()
 
@@ -119,7 +119,8 @@ class Labeler(Role):
     def _commit(self, consumer: Consumer, writer: Writer) -> None:
         if not (jobs := self._lanes.finished(1_000)):
             return
-        failures = [isinstance(job.outcome, Reject) for job in jobs]
+        # Redriven events come all at once, and many are bound to fail again.
+        failures = [isinstance(job.outcome, Reject) for job in jobs if REDRIVEN not in job.record.headers]
         if self._fuse.would_blow(failures):
             self._halt(next(job.outcome for job in reversed(jobs) if isinstance(job.outcome, Reject)))
             return

@@ -92,7 +92,9 @@ class Learner(Role):
         group = labels_group(self._follower.log_id)
         decisions = Reader(stack.enter_context(closing(self.kafka.consumer("ledger"))), topics.decisions.name)
         labels = Reader(stack.enter_context(closing(self.kafka.consumer(group))), topics.labels.name)
-        decisions.start(topics.partitions(topics.decisions), ledger.offsets)
+        # What has aged out since this ledger was last used is no loss: other learners have read it.
+        oldest = topics.starts(topics.decisions)
+        decisions.start(list(oldest), {p: max(start, ledger.offsets.get(p, 0)) for p, start in oldest.items()})
         partitions = topics.partitions(topics.labels)
         labels.start(partitions, topics.committed(group, topics.labels, partitions, stable=True))
         backlog = topics.ends(topics.decisions)

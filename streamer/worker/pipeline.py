@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from streamer.decider import Decider, Plan
 from streamer.embedding.embedder import Embedder
-from streamer.errors import Reject, Retry
+from streamer.errors import AskAgain, Reject, Retry
 from streamer.events import Answer, Decision, Event
 from streamer.labeling.backend import Backend
 from streamer.labeling.budget import LIMITS
@@ -168,6 +168,6 @@ def _observe_call(outcome: Answer | Reject | Retry, seconds: float, price: float
     metrics.spend.inc(price)
     metrics.llm_calls.labels("ok" if isinstance(outcome, Answer) else outcome.reason).inc()
     metrics.llm_call_seconds.observe(seconds)
-    if isinstance(outcome, Answer):
+    if isinstance(outcome, Answer | AskAgain):
         metrics.llm_tokens.labels("prompt").inc(outcome.prompt_tokens)
         metrics.llm_tokens.labels("completion").inc(outcome.completion_tokens)

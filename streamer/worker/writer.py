@@ -13,6 +13,7 @@ from streamer.worker.reader import Headers, Incoming
 log = structlog.get_logger()
 
 HEADER_PREFIX = "streamer."
+REDRIVEN = (HEADER_PREFIX + "redriven", b"1")
 
 
 class Outgoing(NamedTuple):

@@ -53,6 +53,7 @@ FAILURES = [
     (lambda: error(404), Pause, "unknown_model_or_url"),
     (lambda: error(400, message="secret ad"), Pause, "bad_request"),
     (lambda: error(400, "content_filter", "secret ad"), Reject, "content_filter"),
+    (lambda: error(400, "content_filter", "in: insufficient_quota, extra temperature"), Reject, "content_filter"),
     (lambda: completion("", finish_reason="content_filter"), Reject, "content_filter"),
     (lambda: error(400, message="max_tokens is not supported with this context length"), Reject, "too_long"),
     (lambda: completion("So the ad is relevant", finish_reason="length"), AskAgain, "unreadable_answer"),
@@ -72,6 +73,18 @@ def test_an_unknown_refusal_is_the_events_fault_if_a_harmless_prompt_passes(llm)
     llm.respond = lambda ad, body: error(400) if "secret" in ad else None
     with pytest.raises(Reject, match="accepts others"):
         ask(llm.url)
+
+
+def test_one_stray_refusal_is_nobodys_fault(llm):
+    llm.respond = lambda ad, body: error(403) if len(llm.asked) == 1 else None
+    assert ask(llm.url).probability == pytest.approx(chance_for("secret ad"))
+
+
+def test_an_unreadable_answer_carries_its_cost(llm):
+    llm.respond = lambda ad, body: completion("Hmm.")
+    with pytest.raises(AskAgain) as caught:
+        ask(llm.url)
+    assert (caught.value.prompt_tokens, caught.value.completion_tokens) == (100, 6)
 
 
 def test_a_silent_server_and_a_closed_port_are_retried(llm):

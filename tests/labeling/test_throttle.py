@@ -40,5 +40,11 @@ def test_lasting_errors_are_an_outage_whose_probes_honour_the_hint():
     throttle = Throttle(10)
     for now in range(5):
         assert not throttle.outage
-        call(throttle, now, Retry("server_error", wait_seconds=45))
-    assert (throttle.outage, throttle.delay(4)) == ("server_error", 45)
+        call(throttle, now, Retry("server_error", wait_seconds=9))
+    assert (throttle.outage, throttle.delay(4)) == ("server_error", 9)
+
+
+def test_one_long_hint_is_an_outage():
+    throttle = Throttle(10)
+    call(throttle, 0, Retry("rate_limited", wait_seconds=600))
+    assert (throttle.outage, throttle.delay(0)) == ("rate_limited", 600)

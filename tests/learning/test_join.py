@@ -16,6 +16,7 @@ from streamer.learning.join import Joiner, version_of
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.reward import rewards
 from streamer.learning.updates import Version
+from streamer.selection.pool import Own, distinct
 from streamer.settings import Settings
 from tests.support.checks import conforms, direct_theta
 from tests.support.fakes import SimulatedLlm, WordEmbedder, bench_with, shop
@@ -142,6 +143,29 @@ def test_features_hold_the_label_that_was_shown_even_if_it_has_been_corrected_si
     retracted = ExpertLabel(event_id=shown.id, label=None), Version(1, 0, 0, 0)
     late = Learner().take([retracted]).take([decisions()[0], label(0, "relevant")])
     assert late.final()["e0"] == Learner().take([decisions()[0], label(0, "relevant")]).final()["e0"]
+
+
+def test_a_correction_past_the_window_keeps_the_decision_even_in_one_batch():
+    late = ExpertLabel(event_id="e0", label="irrelevant")
+    batch = [(late, version_of(late, NOW_MS + 8 * 86_400_000, 0, 1)), label(0, "relevant"), decisions()[0]]
+    assert Learner().take(batch).replica.tallies["rewarded"] == 1
+
+
+def test_the_later_label_speaks_for_a_pair_even_if_the_earlier_ones_record_is_rewritten():
+    twin = ExpertLabel(**dict(CASES[0].event) | {"event_id": "twin"}, label="irrelevant", labeled_at=NOW)
+    learner = Learner().take([label(0, "relevant", day=1, whole=True), (twin, version_of(twin, NOW_MS, 0, 1))])
+    pool = learner.take([decisions()[0]]).replica.pool
+    assert pool.find(twin.pair.hash).id == "twin"
+    assert [member.id for member in distinct(pool.at([12, 11]), Own("", ""))] == ["twin"]
+
+
+def test_a_timestamp_in_the_wrong_unit_crashes_nothing():
+    made, _ = label(0, "relevant")
+    assert (
+        Learner().take([decisions()[0], (made, version_of(made, NOW_MS * 1000, 0, 0))]).replica.tallies["waiting"] == 1
+    )
+    with pytest.raises(Reject, match="future"):
+        version_of(ExpertLabel(event_id="e", label="relevant"), NOW_MS * 1000, 0, 0)
 
 
 def test_a_date_far_in_the_future_is_refused():

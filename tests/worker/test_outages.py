@@ -71,7 +71,17 @@ def test_an_events_own_fault_is_a_dead_letter_and_redrive_sends_it_back_once(clu
     assert "Sent back 3" in cluster.command("redrive").stdout
     assert "Sent back 0" in cluster.command("redrive").stdout
     assert sorted(decision["event_id"] for decision in cluster.decisions(4)) == ["filtered", "fine", "long", "vague"]
-    assert [record.headers for record in cluster.records(cluster.topics.events)] == [[("trace", b"t1")]] * 7
+    assert [record.headers[0] for record in cluster.records(cluster.topics.events)] == [("trace", b"t1")] * 7
+
+
+def test_redriven_events_that_fail_again_halt_nothing(cluster):
+    cluster.seed()
+    worker = cluster.start()
+    cluster.send_events([record for good in events(90) for record in (good, good, b"bad")], partition=0)
+    cluster.dead_letters(90)
+    assert "Sent back 90" in cluster.command("redrive").stdout
+    assert len(cluster.dead_letters(180)) == 180
+    assert worker.metric("halted") == 0
 
 
 def test_the_worker_halts_rather_than_empty_the_topic(cluster, llm):
