@@ -1,6 +1,7 @@
 """Kafka clients, configured in one place."""
 
 import logging
+import re
 import time
 from typing import Any
 
@@ -16,8 +17,10 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 LABELERS = "labelers"
 LEARNERS = "learners"
 
+# A consumer's property given to a producer, and a new broker's first moments: neither calls for anything.
+_NOISE = re.compile("CONFWARN|Coordinator load in progress")
 _library_log = logging.getLogger("librdkafka")
-_library_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())  # a consumer's property on a producer
+_library_log.addFilter(lambda record: not _NOISE.search(record.getMessage()))
 
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
