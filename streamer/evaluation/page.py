@@ -64,6 +64,9 @@ def _plot(title: str, lines: Mapping[str, Points], x: tuple[str, str], y: tuple[
         label = name.replace("$", r"\$")
         axes.plot([p[x[0]] for p in points], [p[y[0]] for p in points], marker=".", label=label, **style)
     axes.set(xlabel=x[1], ylabel=y[1])
+    low, high = axes.get_ylim()
+    room = max(0, 0.1 - (high - low)) / 2  # or a few pairs' difference would look like a cliff
+    axes.set_ylim(low - room, high + room)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     if x[0] != "trials":
         axes.xaxis.set_major_formatter(PercentFormatter(1))

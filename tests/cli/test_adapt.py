@@ -2,6 +2,7 @@ import random
 import re
 
 import pytest
+import torch
 from transformers import AutoModel, AutoTokenizer, BertConfig
 from typer.testing import CliRunner
 
@@ -16,6 +17,7 @@ JARGON = {"red": "seven", "blue": "window", "green": "river", "black": "music", 
 def test_it_learns_a_shops_own_words_and_saves_a_new_embedder(tmp_path, monkeypatch):
     tokenizer, old, new = AutoTokenizer.from_pretrained(EmbedderSettings().model), tmp_path / "old", tmp_path / "new"
     tiny = BertConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
+    torch.manual_seed(0)
     AutoModel.from_config(tiny).save_pretrained(old)
     tokenizer.save_pretrained(old)
     monkeypatch.setenv("STREAMER_EMBEDDER__MODEL", str(old))
