@@ -12,13 +12,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 import structlog
 
 from streamer.errors import Stop
+from streamer.events import Label
 from streamer.labeling.calibration import Calibrator, Outcome, voice
 from streamer.labeling.prompt import wording_for
 from streamer.learning import control, reward
@@ -48,6 +49,8 @@ class Model:
     comparison: control.Comparison
     quality: Quality
     digest: int  # of the exact sums behind θ, and small enough to be a metric
+    tallies: Counter[str]
+    pool_sizes: Counter[Label]
 
 
 class Replica:
@@ -109,7 +112,8 @@ class Replica:
         self.offset = max(self.offset, offset)
 
     def refit(self) -> None:
-        self.model = self._fit() if self._learned else replace(self.model, version=self.offset)
+        counts: dict[str, Any] = {"tallies": self.tallies.copy(), "pool_sizes": self.pool.sizes.copy()}
+        self.model = self._fit() if self._learned else replace(self.model, version=self.offset, **counts)
         self._learned = False
 
     def checkpoint(self) -> None:
@@ -190,4 +194,6 @@ class Replica:
             comparison=control.Comparison.of(self.tallies),
             quality=Quality.of([Verdict(*verdict) for _, verdict in judged]),
             digest=int(hashlib.sha256(self._ridge.sums.data).hexdigest()[:12], 16),
+            tallies=self.tallies.copy(),
+            pool_sizes=self.pool.sizes.copy(),
         )

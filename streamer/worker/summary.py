@@ -12,13 +12,15 @@ from streamer.worker import metrics
 
 
 def summarise(replica: Replica) -> dict[str, Any]:
-    model, comparison = replica.model, replica.model.comparison
+    """All from one model, so that the figures agree while the replica moves on."""
+    model = replica.model
+    comparison = model.comparison
     return {
         "generation": replica.generation,
         "version": model.version,
         "calibrated": model.calibrator.with_llm is not None,
-        "pool": {label: replica.pool.sizes[label] for label in LABELS},
-        "records": {state: replica.tallies[state] for state in metrics.RECORD_STATES},
+        "pool": {label: model.pool_sizes[label] for label in LABELS},
+        "records": {state: model.tallies[state] for state in metrics.RECORD_STATES},
         "quality": asdict(model.quality),
         "control": {
             "fallback": comparison.fallback,

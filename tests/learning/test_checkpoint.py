@@ -7,6 +7,7 @@ import pytest
 from streamer.errors import Stop
 from streamer.learning.replica import Entry, Replica
 from streamer.settings import Settings
+from streamer.worker.summary import summarise
 from tests.learning.test_join import Learner, decisions, fresh_replica, label
 
 
@@ -69,6 +70,18 @@ def test_a_checkpoint_names_its_format_log_and_embedder(saved):
     with closing(sqlite3.connect(saved)) as db:
         header = json.loads(db.execute("SELECT body FROM header").fetchone()[0])
     assert (header["format_version"], header["topic_id"], header["generation"]) == (1, "topic", "generation")
+
+
+def test_a_summary_is_of_one_offset_while_the_replica_moves_on(log):
+    replica = opened(None)
+    replica.apply(log[:12])
+    replica.refit()
+    before = summarise(replica)
+    replica.apply(log)
+    assert json.dumps(summarise(replica)) == json.dumps(before)
+    replica.refit()
+    after = summarise(replica)
+    assert [(one["records"]["rewarded"], sum(one["pool"].values())) for one in (before, after)] == [(2, 12), (4, 14)]
 
 
 def test_a_record_with_a_nan_is_refused_and_one_of_a_later_release_stops_the_worker(log):

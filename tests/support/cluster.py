@@ -97,6 +97,8 @@ class Cluster:
             "kafka__properties__session_timeout_ms": 6_000,
             "kafka__properties__heartbeat_interval_ms": 300,
             "kafka__properties__transaction_timeout_ms": 6_000,
+            # Which labels count as uncertain depends on the order of the partitions, and they count in no accuracy.
+            "review__uncertain_per_hour": 0,
             "llm__base_url": llm_url,
             "OMP_NUM_THREADS": 1,
         }
