@@ -54,7 +54,7 @@ def delay(seconds: float = 40):
                 yield {"measure": measure, "events_a_second": rate, **percentiles(waits)}
 
 
-def seeding(labels: int = 42_000):
+def seeding(labels: int = 30_000):
     """The added delay while a bulk seeding brings checkpoints and the training of both indexes. Toy embedder."""
     with broker() as address, rig(address, MEDIAN) as made:
         worker, waits = made.seeded_worker(real=False, TEST_EMBEDDER="words:384"), []

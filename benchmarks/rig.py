@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.traffic import distinct, labelled
 from streamer.cli.broker import free_port
-from tests.support.broker import LocalBroker, listening
+from tests.support.broker import GIVEN_BROKER, LocalBroker, listening
 from tests.support.cluster import ROOT, Cluster
 from tests.support.waiting import until
 
@@ -21,6 +21,9 @@ LONG_TAIL = 0.8  # of the log of the latency: p99 is 6.4 times the median
 
 @contextmanager
 def broker():
+    if GIVEN_BROKER:
+        yield GIVEN_BROKER
+        return
     with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name, LocalBroker(Path(name)) as one:
         yield one.address
 
@@ -28,7 +31,8 @@ def broker():
 class Rig(Cluster):
     def worker(self, real=True, **settings):
         """With the product's defaults, in place of the tests' short time-outs and single thread."""
-        self._defaults = {k: v for k, v in self._defaults.items() if "properties" not in k and k != "OMP_NUM_THREADS"}
+        kept = ("kafka__bootstrap_servers", "kafka__prefix", "kafka__partitions", "llm__base_url")
+        self._defaults = {name: self._defaults[name] for name in kept}
         return self.start(real=real, **settings)
 
     def seeded_worker(self, **settings):

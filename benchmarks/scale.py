@@ -1,4 +1,4 @@
-"""A pool of the published size: synthetic vectors in 5,000 clusters, with texts of real length."""
+"""A pool of the published size: synthetic vectors in clusters of about 300, with texts of real length."""
 
 import subprocess
 import time
@@ -27,14 +27,14 @@ _TARGETS = 512
 
 
 class Space:
-    def __init__(self, dimension):
+    def __init__(self, dimension, size):
         self._rng = np.random.default_rng(0)
-        self._centres = self._rng.standard_normal((5_000, 1, dimension), dtype=np.float32)
+        self._centres = self._rng.standard_normal((size // 300, 1, dimension), dtype=np.float32)
 
     def draw(self, count):
         """A query and its ad have a cosine of about 0.5, as do any two texts of a cluster."""
         noise = self._rng.standard_normal((count, 2, self._centres.shape[2]), dtype=np.float32)
-        vectors = self._centres[self._rng.integers(5_000, size=count)] + noise
+        vectors = self._centres[self._rng.integers(len(self._centres), size=count)] + noise
         return snap(vectors / np.linalg.norm(vectors, axis=2, keepdims=True))
 
 
@@ -97,7 +97,7 @@ def large_pool(sizes: str = "157872,1578728", dimension: int = 384):
             with rig(address) as made:
                 embedder = WordEmbedder(dimension) if toy else make_embedder(made.settings.embedder)
                 identity = generation_of(embedder.fingerprint), made.topics.id(made.topics.log)
-                folder, space = made.folder / "state/worker-0/replica", Space(dimension)
+                folder, space = made.folder / "state/worker-0/replica", Space(dimension, size)
                 with closing(Replica(made.settings, dimension, *identity, folder)) as replica:
                     figures = {"pool": size, "applied_a_second": fill(replica, space, size)}
                     figures |= selection(replica, space, made.settings)

@@ -1,5 +1,7 @@
 """Where torch models run, in what precision, and how they are loaded."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,6 +28,12 @@ def dtype_for(precision: Precision, device: torch.device) -> torch.dtype:
     else:
         native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def give_way() -> None:
+    """Lowers this thread's priority, so that short work, such as an LLM's answer, never waits for a core."""
+    if sys.platform == "linux":  # elsewhere it would apply to the whole process
+        os.nice(10)
 
 
 @contextmanager

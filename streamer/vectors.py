@@ -34,5 +34,5 @@ def snap(values: Floats) -> Floats:
 def joined(vectors: Floats) -> Floats:
     """A pair's unit vector from its query's and its ad's: (..., 2, d) to (..., d)."""
     total = vectors[..., 0, :] + vectors[..., 1, :]
-    unit: Floats = total / np.sqrt(np.einsum("...d,...d->...", total, total) + 1e-12)[..., None]
+    unit: Floats = total / np.sqrt(np.vecdot(total, total) + 1e-12)[..., None]
     return unit

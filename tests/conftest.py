@@ -5,7 +5,7 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
-from tests.support.broker import LocalBroker
+from tests.support.broker import GIVEN_BROKER, LocalBroker
 from tests.support.cluster import Cluster
 from tests.support.stub_llm import StubLlm
 
@@ -16,8 +16,6 @@ settings.load_profile("seeded")
 
 # Tests run side by side, and the models are tiny.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-
-GIVEN_BROKER = os.environ.get("TEST_KAFKA_BOOTSTRAP_SERVERS")
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from transformers.utils.hub import cached_file
 from streamer.embedding import int8
 from streamer.errors import Stop
 from streamer.events import Pair
-from streamer.hardware import best_device, dtype_for, loading
+from streamer.hardware import best_device, dtype_for, give_way, loading
 from streamer.settings import EmbedderSettings
 from streamer.vectors import Floats, pack, unpack
 
@@ -43,15 +43,17 @@ class Encoder:
         self.fingerprint = self._fingerprint()
         self._int8: int8.Int8Bert | None = None
         self.precision = self._set_precision()
-        self._threads = ThreadPoolExecutor(torch.get_num_threads() if self._int8 else 1)
         self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # for the cache and the tokenizer
 
     def embed(self, pairs: Sequence[Pair]) -> Floats:
         texts = [text for pair in pairs for text in self.texts(pair)]
         with self._lock:
             known = {text: self._cache[text] for text in texts if text in self._cache}
-            fresh = dict(self._encode([text for text in dict.fromkeys(texts) if text not in known]))
+            unknown = [text for text in dict.fromkeys(texts) if text not in known]
+            tokens = dict(zip(unknown, self.tokenize(unknown), strict=True)) if unknown else {}
+        fresh = dict(self._encode(tokens))
+        with self._lock:
             self._cache.update(fresh)
         known |= fresh
         return unpack(b"".join(known[text] for text in texts)).reshape(len(pairs), 2, self.dimension)
@@ -81,19 +83,19 @@ class Encoder:
         pooled = states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(dim=1)
         return torch.nn.functional.normalize(pooled, dim=1)
 
-    def _encode(self, texts: list[str]) -> Iterator[tuple[str, bytes]]:
-        if not texts:
-            return
-        tokens = self.tokenize(texts)
-        waiting = sorted(range(len(texts)), key=lambda i: -len(tokens[i]))
-        batches = []
+    def _encode(self, tokens: Mapping[str, list[int]]) -> Iterator[tuple[str, bytes]]:
+        waiting, batches = sorted(tokens, key=lambda text: -len(tokens[text])), []
         while waiting:
             size = max(1, _BATCH_TOKENS[self.device.type] // max(1, len(tokens[waiting[0]])))
             batches.append(waiting[:size])
             del waiting[:size]
-        results = self._threads.map(self._infer, ([tokens[i] for i in batch] for batch in batches))
-        for batch, vectors in zip(batches, results, strict=True):
-            yield from ((texts[i], pack(vector)) for i, vector in zip(batch, vectors, strict=True))
+        # Each caller has threads of its own, so that events never queue behind a bulk seeding.
+        with ThreadPoolExecutor(torch.get_num_threads(), initializer=give_way) as threads:
+            results = (threads.map if self._int8 else map)(
+                self._infer, ([tokens[t] for t in batch] for batch in batches)
+            )
+            for batch, vectors in zip(batches, results, strict=True):
+                yield from zip(batch, map(pack, vectors), strict=True)
 
     @torch.inference_mode()
     def _infer(self, rows: Sequence[list[int]]) -> Floats:

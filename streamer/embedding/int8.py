@@ -1,11 +1,13 @@
 """A BERT's layers in 8-bit integers on ONNX Runtime, which is the fastest way on a CPU.
 
 The graph is built from the weights in hand, so it serves an adapted encoder too and needs no export step.
+Tokens of all texts are packed into one matrix. Only attention, a small part of the work, sees any padding.
 """
 
 from itertools import count
 from typing import Any
 
+import numpy as np
 import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
@@ -15,11 +17,8 @@ _LEVELS = 63  # of 127: without VNNI, the CPU adds products in 16 bits, and full
 
 def supports(model: Any) -> bool:
     config = model.config
-    positions = getattr(config, "position_embedding_type", "absolute")
-    return config.model_type in ("bert", "roberta", "xlm-roberta") and (config.hidden_act, positions) == (
-        "gelu",
-        "absolute",
-    )
+    absolute = getattr(config, "position_embedding_type", "absolute") == "absolute"
+    return config.model_type in ("bert", "roberta", "xlm-roberta") and config.hidden_act == "gelu" and absolute
 
 
 class Int8Bert:
@@ -30,8 +29,15 @@ class Int8Bert:
         self._session = onnxruntime.InferenceSession(_Graph().of(model), options, ["CPUExecutionProvider"])
 
     def __call__(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        inputs = {"states": self._embeddings(input_ids=ids).numpy(), "lengths": mask.sum(1, dtype=torch.int32).numpy()}
-        return torch.from_numpy(self._session.run(None, inputs)[0])
+        real = mask.numpy()
+        spread = np.maximum(real.cumsum() - 1, 0).reshape(real.shape)  # a padding place repeats the token before it
+        inputs = {
+            "states": self._embeddings(input_ids=ids).numpy()[real],
+            "lengths": real.sum(1, dtype=np.int32),
+            "spread": spread,
+            "places": np.argwhere(real),
+        }
+        return torch.from_numpy(self._session.run(None, inputs)[0][spread])
 
 
 class _Graph:
@@ -44,35 +50,40 @@ class _Graph:
         states = "states"
         for layer in model.encoder.layer:
             states = self._residual(layer.attention.output, self._attend(layer.attention.self, states), states)
-            wide = self._node("Gelu", self._linear(states, layer.intermediate.dense))
+            wide = self._node("com.microsoft:Gelu", self._linear(states, layer.intermediate.dense))
             states = self._residual(layer.output, wide, states)
-        shape = ["texts", "tokens", model.config.hidden_size]
+        declare, packed = helper.make_tensor_value_info, ["tokens", model.config.hidden_size]
         inputs = [
-            helper.make_tensor_value_info("states", TensorProto.FLOAT, shape),
-            helper.make_tensor_value_info("lengths", TensorProto.INT32, shape[:1]),
+            declare("states", TensorProto.FLOAT, packed),
+            declare("lengths", TensorProto.INT32, ["texts"]),
+            declare("spread", TensorProto.INT64, ["texts", "width"]),  # the token at each place
+            declare("places", TensorProto.INT64, ["tokens", 2]),  # the place of each token
         ]
-        outputs = [helper.make_tensor_value_info(states, TensorProto.FLOAT, shape)]
+        outputs = [declare(states, TensorProto.FLOAT, packed)]
         graph = helper.make_graph(self._nodes, "bert", inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
         serialised: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
         return serialised
 
     def _attend(self, attention: Any, states: str) -> str:
-        parts = (self._linear(states, linear) for linear in (attention.query, attention.key, attention.value))
-        return self._node("MultiHeadAttention", *parts, "", "lengths", num_heads=attention.num_attention_heads)
+        linears, heads = (attention.query, attention.key, attention.value), attention.num_attention_heads
+        parts = (self._node("Gather", self._linear(states, linear), "spread") for linear in linears)
+        attended = self._node("com.microsoft:MultiHeadAttention", *parts, "", "lengths", num_heads=heads)
+        return self._node("GatherND", attended, "places")
 
     def _residual(self, block: Any, inner: str, skipped: str) -> str:
-        norm, projected = block.LayerNorm, self._linear(inner, block.dense)
-        return self._node("SkipLayerNormalization", projected, skipped, norm.weight, norm.bias, epsilon=norm.eps)
+        norm, total = block.LayerNorm, self._node("Add", self._linear(inner, block.dense), skipped)
+        return self._node("LayerNormalization", total, norm.weight, norm.bias, epsilon=norm.eps)
 
     def _linear(self, states: str, linear: torch.nn.Linear) -> str:
         scales = linear.weight.abs().amax(dim=1).clamp(min=1e-9) / _LEVELS
         weights = (linear.weight.T / scales).round().to(torch.int8)
-        return self._node("DynamicQuantizeMatMul", states, weights, scales, "", linear.bias)
+        return self._node("com.microsoft:DynamicQuantizeMatMul", states, weights, scales, "", linear.bias)
 
     def _node(self, operator: str, *inputs: str | torch.Tensor, **attributes: Any) -> str:
         names, output = [one if isinstance(one, str) else self._constant(one) for one in inputs], next(self._names)
-        self._nodes.append(helper.make_node(operator, names, [output], domain="com.microsoft", **attributes))
+        domain, _, operator = operator.rpartition(":")
+        self._nodes.append(helper.make_node(operator, names, [output], domain=domain, **attributes))
         return output
 
     def _constant(self, tensor: torch.Tensor) -> str:

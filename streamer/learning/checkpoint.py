@@ -4,27 +4,30 @@ Invariants:
 - The records, the pool, the sums and the offset are committed together, so the file is always the replica at one
   offset, and a checkpoint costs what has changed rather than what is there.
 - Every row carries a checksum. A file that fails them, or belongs to another log, is discarded whole: the log
-  holds everything that it did.
+  holds everything that it did. Only a small file is read through at the start; in any, no row is used unverified.
 """
 
 import sqlite3
-import zlib
 from contextlib import closing
 from pathlib import Path
 
 import structlog
 from pydantic import BaseModel
 
+from streamer.checksums import Corrupt, checksum, verified
+
 log = structlog.get_logger()
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.sqlite"
+_READ_THROUGH_BYTES = 128 << 20  # about a second's worth
 _SCHEMA = """
+PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 0;
 CREATE TABLE IF NOT EXISTS header (body BLOB, crc INTEGER CHECK (crc = checksum(body)));
 CREATE TABLE IF NOT EXISTS sums (body BLOB, crc INTEGER CHECK (crc = checksum(body)));
 CREATE TABLE IF NOT EXISTS records (
-    slot INTEGER PRIMARY KEY, id TEXT UNIQUE, body BLOB, outcome BLOB,
-    crc INTEGER CHECK (crc = checksum(slot, id, body, outcome)));
+    slot INTEGER PRIMARY KEY, id TEXT UNIQUE, outcome TEXT, body BLOB,
+    crc INTEGER CHECK (crc = checksum(slot, id, outcome, body)));
 CREATE INDEX IF NOT EXISTS with_outcome ON records (slot) WHERE outcome IS NOT NULL;
 """
 
@@ -38,17 +41,20 @@ class Header(BaseModel):
     written_at: float = 0
 
 
-def _checksum(*values: object) -> int:
-    crc = 0
-    for value in values:
-        crc = zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), crc)
-    return crc
-
-
 def _connect(path: Path | None) -> sqlite3.Connection:
     db = sqlite3.connect(path or ":memory:", check_same_thread=False)
-    db.create_function("checksum", -1, _checksum, deterministic=True)
+    db.create_function("checksum", -1, checksum, deterministic=True)
     return db
+
+
+def discard(folder: Path, reason: str) -> None:
+    log.warning("discarding the checkpoint, to rebuild it from the log", reason=reason)
+    _empty(folder)
+
+
+def _empty(folder: Path) -> None:
+    for file in folder.iterdir():
+        file.unlink()
 
 
 class Checkpoint:
@@ -59,12 +65,11 @@ class Checkpoint:
             folder.mkdir(parents=True, exist_ok=True)
             path = folder / FILE_NAME
             if path.exists() and (problem := _problem(path, fresh)):
-                log.warning("discarding the checkpoint and rebuilding from the log", reason=problem)
-            if not path.exists() or problem:
-                for file in folder.iterdir():
-                    file.unlink()
-        self.db = _connect(path)
-        self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+                discard(folder, problem)
+            elif not path.exists():
+                _empty(folder)
+        self._path, self.db = path, _connect(path)
+        self.db.executescript(_SCHEMA)
         row = self.db.execute("SELECT body FROM header").fetchone()
         self.header = Header.model_validate_json(row[0]) if row else fresh
 
@@ -80,11 +85,16 @@ class Checkpoint:
         self.db.commit()
         self.header = header
 
+    def settle(self) -> None:
+        """Moves the commits from the write-ahead log to the file. This waits for the disk, and needs no lock."""
+        with closing(_connect(self._path)) as db:
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
 
 def _problem(path: Path, wanted: Header) -> str | None:
     try:
         with closing(_connect(path)) as db:
-            (body,) = db.execute("SELECT body FROM header").fetchone() or ("",)
+            [(body,)] = verified(db, "SELECT * FROM header")
             header = Header.model_validate_json(body)
             if header.format_version != FORMAT_VERSION:
                 return f"it has format {header.format_version}, and this release reads {FORMAT_VERSION}"
@@ -92,11 +102,12 @@ def _problem(path: Path, wanted: Header) -> str | None:
                 return "it was made with another embedder"
             if header.topic_id != wanted.topic_id:
                 return "it belongs to another model-updates topic, or to one that was since recreated"
+            [_] = verified(db, "SELECT * FROM sums")
+            whole = db.execute("SELECT count(*) FROM records").fetchone() == (header.tallies.get("records", 0),)
             # quick_check also evaluates each row's checksum constraint.
-            sound = db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
-            counts = db.execute("SELECT (SELECT count(*) FROM records), (SELECT count(*) FROM sums)").fetchone()
-            if sound and counts == (header.tallies.get("records", 0), 1):
+            large = path.stat().st_size > _READ_THROUGH_BYTES
+            if whole and (large or db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)):
                 return None
-    except (sqlite3.DatabaseError, ValueError):
+    except (sqlite3.DatabaseError, Corrupt, ValueError):
         pass
     return "it is truncated or corrupt"

@@ -18,6 +18,7 @@ import numpy as np
 import orjson
 import structlog
 
+from streamer.checksums import checksum, verified
 from streamer.errors import Stop
 from streamer.events import Label
 from streamer.labeling.calibration import Calibrator, Outcome, voice
@@ -33,6 +34,8 @@ from streamer.selection.upkeep import IndexUpkeep
 from streamer.settings import Settings
 
 log = structlog.get_logger()
+
+_LATEST_JUDGED = "FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
 
 
 class Entry(NamedTuple):
@@ -75,6 +78,8 @@ class Replica:
         else:
             self.checkpoint()
         self._learned = False
+        for _ in verified(self._db, f"SELECT * {_LATEST_JUDGED}", settings.calibration.window):
+            pass  # once, since a refit reads only one column of them
         self.model = self._fit()
 
     @property
@@ -121,6 +126,7 @@ class Replica:
         sums = self._ridge.sums.tobytes() if self._sums_changed else None
         with self.pool.lock:
             self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), sums)
+        self._checkpoint.settle()
         self._sums_changed = False
 
     def close(self) -> None:
@@ -129,10 +135,10 @@ class Replica:
 
     def records(self, keys: Collection[str]) -> dict[str, Update]:
         """The records of those keys that have one, less their vectors, which the pool keeps."""
-        query = "SELECT id, body FROM records WHERE id IN (SELECT value FROM json_each(?))"
+        query = "SELECT * FROM records WHERE id IN (SELECT value FROM json_each(?))"
         with self.pool.lock:
-            rows = self._db.execute(query, [orjson.dumps(list(keys)).decode()]).fetchall()
-        return {key: read_update(body) for key, body in rows}
+            rows = list(verified(self._db, query, orjson.dumps(list(keys)).decode()))
+        return {key: read_update(body) for _, key, _, body in rows}
 
     def _read(self, entry: Entry) -> Update | None:
         """An unusable record empties its key, as it would for a replica that compaction left nothing else."""
@@ -160,32 +166,24 @@ class Replica:
         return None
 
     def _remove(self, key: str) -> Update | None:
-        rows = self._db.execute("DELETE FROM records WHERE id = ? RETURNING body", [key]).fetchall()
+        rows = list(verified(self._db, "DELETE FROM records WHERE id = ? RETURNING *", key))
         if not rows:
             return None
         self.pool.remove(key)
-        return read_update(rows[0][0])
+        return read_update(rows[0][-1])
 
     def _insert(self, slot: int, update: Update) -> None:
-        outcome, verdict = reward.outcome(update), reward.verdict(update)
-        body = update.model_copy(update={"vectors": None}).to_json()
-        self._db.execute(
-            "INSERT INTO records VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))",
-            [
-                slot,
-                update.event_id,
-                body,
-                orjson.dumps([tuple(outcome), tuple(verdict)]) if outcome and verdict else None,
-            ],
-        )
+        judged = reward.judged(update)
+        outcome = orjson.dumps(judged, default=tuple).decode() if judged else None
+        row = slot, update.event_id, outcome, update.model_copy(update={"vectors": None}).to_json()
+        self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", [*row, checksum(*row)])
         label, version = update.judgment.label, update.judgment.version
         if label and update.pair and update.vectors:
             self.pool.add(slot, version.labeled_at_us, update.event_id, update.pair, label, update.vectors)
 
     def _fit(self) -> Model:
-        latest = "SELECT outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
         with self.pool.lock:
-            rows = self._db.execute(latest, [self._settings.calibration.window]).fetchall()
+            rows = self._db.execute(f"SELECT outcome {_LATEST_JUDGED}", [self._settings.calibration.window]).fetchall()
         judged = [orjson.loads(row) for (row,) in reversed(rows)]
         return Model(
             version=self.offset,

@@ -44,24 +44,20 @@ def lesson(update: Update) -> Lesson | None:
     return Lesson(Features.leaning(unpack(trial.features), sign(truth)), rewards(trial.llm, truth))
 
 
-def outcome(update: Update) -> Outcome | None:
+def judged(update: Update) -> tuple[Outcome, Verdict] | None:
+    """What a labelled decision tells the calibrator, and the accuracy figures."""
     trial, truth = update.trial, update.judgment.label
     if not (trial and truth) or trial.decided_by == "expert" or skip_reason(update) == "pair_changed":
         return None
     if trial.policy.generation != update.generation:
         return None  # its evidence is on another embedder's scale
-    if not trial.llm:
-        return Outcome(truth == "relevant", trial.evidence, None, {})
-    speaker = voice(trial.llm.model, trial.llm.prompt_version)
-    return Outcome(truth == "relevant", trial.evidence, speaker, answer_inputs(trial.llm))
-
-
-def verdict(update: Update) -> Verdict | None:
-    trial, truth = update.trial, update.judgment.label
-    if not (trial and truth and outcome(update)):
-        return None
-    llm_right = trial.llm.label == truth if trial.llm else None
-    return Verdict(truth == "relevant", trial.probability, trial.label == truth, llm_right, trial.locale, trial.review)
+    relevant, llm = truth == "relevant", trial.llm
+    speaker, inputs = (voice(llm.model, llm.prompt_version), answer_inputs(llm)) if llm else (None, {})
+    llm_right = llm.label == truth if llm else None
+    return (
+        Outcome(relevant, trial.evidence, speaker, inputs),
+        Verdict(relevant, trial.probability, trial.label == truth, llm_right, trial.locale, trial.review),
+    )
 
 
 def tallies(update: Update) -> list[str]:

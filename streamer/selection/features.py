@@ -32,10 +32,10 @@ class Features:
 
     def rows(self, vectors: Floats, evidence: Evidence, candidates: Candidates, lean: float) -> Floats:
         """One row for each candidate."""
-        state, actions = joined(vectors), joined(candidates.vectors)
+        state, actions = joined(vectors), candidates.joined
         # Each of the candidates' two texts against each of the pair's.
-        (same_query, query_to_ad), (ad_to_query, same_ad) = np.einsum("ncd,sd->csn", candidates.vectors, vectors)
-        label, similarity, cosine = candidates.signs, actions @ state, candidates.cosines()
+        (same_query, query_to_ad), (ad_to_query, same_ad) = (candidates.vectors @ vectors.T).transpose(1, 2, 0)
+        label, similarity, cosine = candidates.signs, actions @ state, candidates.cosines
         ones: Floats = np.ones(len(actions))
         plain = [ones, similarity, same_query, cosine, label, label * cosine]
         # The first three are the same for every candidate. They explain what the LLM would say anyway.

@@ -10,9 +10,14 @@ import numpy as np
 
 from streamer.vectors import Floats
 
-EXACT_UP_TO = 20_000
-_PROBES = 24
+EXACT_UP_TO = 10_000
+_RECALL = 0.98  # of what searching every list finds
+_MOST_SCANNED = 25_000  # vectors for one search, or data with no structure would slow the worker to a crawl
+_TRIAL_NEIGHBOURS = 16
 _GPU_MAX_NEIGHBOURS = 2048
+
+# By default FAISS reads a flat index once for each vector of a small batch.
+faiss.cvar.distance_compute_blas_threshold = 1_024
 
 
 def gpu_available() -> bool:
@@ -37,13 +42,26 @@ class VectorIndex:
         """An empty index trained for `size` vectors like the `sample_size(size)` given."""
         index: Any = faiss.index_factory(sample.shape[1], f"IVF{_lists(size)},SQ8", faiss.METRIC_INNER_PRODUCT)
         index.cp.min_points_per_centroid = 1
-        index.nprobe = _PROBES
         index.train(sample)
         return cls(index)
 
     @staticmethod
     def sample_size(size: int) -> int:
         return min(size, 40 * _lists(size))
+
+    def tune(self, members: Floats) -> float:
+        """Search as few lists as keep the recall for these vectors of its own, and return that recall."""
+
+        def neighbours(probes: int) -> list[set[int]]:
+            self._index.nprobe = probes
+            return [set(found[1:]) for found in self.search(members, _TRIAL_NEIGHBOURS + 1)]
+
+        truth, probes = neighbours(self._index.nlist), 1
+        while True:
+            recall = sum(map(len, map(set.intersection, truth, neighbours(probes)))) / max(1, sum(map(len, truth)))
+            probes = math.ceil(1.3 * probes)
+            if recall >= _RECALL or probes * len(self) > _MOST_SCANNED * self._index.nlist:
+                return recall
 
     @classmethod
     def load(cls, path: Path) -> Self:

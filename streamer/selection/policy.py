@@ -1,10 +1,10 @@
 """The interface of a selection policy."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from streamer.events import LABELS
 from streamer.selection.pool import Member, distinct
 from streamer.selection.ridge import Fit
 from streamer.selection.situation import Situation
@@ -32,11 +32,10 @@ class Policy(Protocol):
 
 def best_last(picks: Iterable[Pick], per_label: int) -> list[Pick]:
     """The best of each label, ordered so that the best of all is next to the question."""
-    taken: Counter[str] = Counter()
-    chosen = []
+    room, chosen = dict.fromkeys(LABELS, per_label), []
     for pick in sorted(picks, key=lambda pick: (-pick.score, pick.member.slot)):
-        taken[pick.member.label] += 1
-        if taken[pick.member.label] <= per_label:
+        if room[pick.member.label]:
+            room[pick.member.label] -= 1
             chosen.append(pick)
     return chosen[::-1]
 

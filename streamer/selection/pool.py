@@ -2,7 +2,7 @@
 
 Invariants:
 - A member's slot is the log offset of its record. Slots only grow: a changed member leaves and comes back.
-- Texts and vectors live in SQLite, and only the indexes in memory. An index may still name a slot that has
+- Texts and vectors live in SQLite, and only the indexes and a cache in memory. An index may still name a slot that has
   left; it is simply not found.
 - Callers hold `lock`, which also guards the connection.
 """
@@ -15,13 +15,16 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import orjson
+from cachetools import FIFOCache
 
+from streamer.checksums import checksum, verified
 from streamer.events import LABELS, Label, Pair
 from streamer.selection.index import VectorIndex, gpu_available
 from streamer.selection.text import overlap
 from streamer.vectors import Floats, joined, unpack
 
-_CHUNK = 2_000
+_CHUNK = 500  # read under the lock
+_CACHED = 20_000
 _COLUMNS = "slot, labeled_at_us, id, pair_hash, label, query, ad, overlap, vectors"
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS pool (
@@ -71,6 +74,7 @@ class Pool:
         self.lock = threading.RLock()
         self.dimension = dimension
         self._db = db
+        self._recent: FIFOCache[int, Member] = FIFOCache(_CACHED)
         db.executescript(_SCHEMA)
         self.sizes: Counter[Label] = Counter(dict(db.execute("SELECT label, count(*) FROM pool GROUP BY 1")))
         self.indexes = {label: VectorIndex.exact(dimension) for label in LABELS}
@@ -78,12 +82,12 @@ class Pool:
     def add(self, slot: int, labeled_at_us: int, event_id: str, pair: Pair, label: Label, vectors: bytes) -> None:
         """Searchable after the next `index_new`."""
         member = Member(slot, labeled_at_us, event_id, pair.hash, label, pair.query, pair.ad, overlap(pair), vectors)
-        places = ", ".join(f"?{n + 1}" for n in range(len(member)))
-        self._db.execute(f"INSERT INTO pool VALUES ({places}, checksum({places}))", member)
+        self._db.execute(f"INSERT INTO pool VALUES ({'?, ' * len(member)}?)", [*member, checksum(*member)])
         self.sizes[label] += 1
 
     def remove(self, event_id: str) -> None:
-        for (label,) in self._db.execute("DELETE FROM pool WHERE id = ? RETURNING label", [event_id]):
+        for slot, label in self._db.execute("DELETE FROM pool WHERE id = ? RETURNING slot, label", [event_id]):
+            self._recent.pop(slot, None)
             self.sizes[label] -= 1
 
     def index_new(self) -> None:
@@ -123,8 +127,10 @@ class Pool:
         return lists
 
     def at(self, slots: Sequence[int]) -> list[Member]:
-        wanted = orjson.dumps(slots).decode()
-        found = {m.slot: m for m in self._where("slot IN (SELECT value FROM json_each(?))", wanted)}
+        found = {slot: self._recent[slot] for slot in slots if slot in self._recent}
+        if missing := [slot for slot in slots if slot not in found]:
+            for member in self._where("slot IN (SELECT value FROM json_each(?))", orjson.dumps(missing).decode()):
+                found[member.slot] = self._recent[member.slot] = member
         return [found[slot] for slot in slots if slot in found]
 
     def after(self, slot: int, label: Label, count: int) -> list[Member]:
@@ -145,4 +151,4 @@ class Pool:
         return next(iter(self._where("pair_hash = ? ORDER BY labeled_at_us DESC, slot DESC LIMIT 1", pair_hash)), None)
 
     def _where(self, condition: str, *values: object) -> list[Member]:
-        return list(map(Member._make, self._db.execute(f"SELECT {_COLUMNS} FROM pool WHERE {condition}", values)))
+        return list(map(Member._make, verified(self._db, f"SELECT * FROM pool WHERE {condition}", *values)))

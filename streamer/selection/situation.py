@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -25,9 +27,14 @@ class Candidates:
         signs = np.array([sign(member.label) for member in members], dtype=np.float32)
         return cls(pool.vectors(members), signs, np.array([m.overlap for m in members], dtype=np.float32))
 
+    @cached_property
+    def joined(self) -> Floats:
+        return joined(self.vectors)
+
+    @cached_property
     def cosines(self) -> Floats:
         """How close each candidate's query is to its own ad."""
-        own: Floats = np.einsum("nd,nd->n", self.vectors[:, 0], self.vectors[:, 1])
+        own: Floats = np.vecdot(self.vectors[:, 0], self.vectors[:, 1])
         return own
 
 
@@ -50,7 +57,7 @@ def survey(pool: Pool, events: Sequence[Event], vectors: Floats, per_label: int)
     for row, event in enumerate(events):
         shortlist = distinct(relevant[row] + irrelevant[row], owns[row])
         candidates = Candidates.of(shortlist, pool)
-        similarities = joined(candidates.vectors) @ targets[row]
+        similarities = candidates.joined @ targets[row]
         evidence = weigh(event.pair, vectors[row], candidates, similarities)
         situations.append(Situation(event.pair, owns[row], vectors[row], shortlist, candidates, similarities, evidence))
     return situations
@@ -64,14 +71,15 @@ def weigh(pair: Pair, vectors: Floats, neighbours: Candidates, similarities: Flo
     # These fall steeply, so that only much the same query counts: experts judge ads against one query.
     same_query = np.exp(10 * (neighbours.vectors[:, 0] @ query - 1))
     same_both = same_query * np.exp(4 * (neighbours.vectors[:, 1] @ ad - 1))
-    closest = [np.sort(similarities[signs == side])[-3:] for side in (1, -1)]
+    relevant, irrelevant = (sorted(similarities[signs == side].tolist())[-3:] for side in (1, -1))
+    weight = same_query.sum()
     evidence = {
         "cosine": cosine,
         "overlap": words,
-        "neighbour_vote": closest[0].mean() - closest[1].mean() if all(map(len, closest)) else 0.0,
-        "query_vote": same_query @ signs / (same_query.sum() + 1),
+        "neighbour_vote": fmean(relevant) - fmean(irrelevant) if relevant and irrelevant else 0.0,
+        "query_vote": same_query @ signs / (weight + 1),
         "close_vote": same_both @ signs / (same_both.sum() + 0.1),
-        "cosine_gap": same_query @ (cosine - neighbours.cosines()) / (same_query.sum() + 0.5),
-        "overlap_gap": same_query @ (words - neighbours.overlaps) / (same_query.sum() + 0.5),
+        "cosine_gap": same_query @ (cosine - neighbours.cosines) / (weight + 0.5),
+        "overlap_gap": same_query @ (words - neighbours.overlaps) / (weight + 0.5),
     }
     return {name: round(float(value), 4) for name, value in evidence.items()}

@@ -20,6 +20,7 @@ log = structlog.get_logger()
 # A restart adds whatever came after the last rebuild, so growth between rebuilds bounds its time.
 _GROWTH = 1.3
 _DEPARTED_SHARE = 0.2
+_TUNING_SAMPLE = _CHUNK = 250
 _FORMAT = "index-v1"
 
 
@@ -42,23 +43,24 @@ class IndexUpkeep:
                 self._rebuild(label, size)
 
     def _rebuild(self, label: Label, size: int) -> None:
-        if size > self._exact_up_to:
-            index = VectorIndex.approximate(self._sample(label, size), size)
-        else:
+        if exact := size <= self._exact_up_to:
             index = VectorIndex.exact(self._pool.dimension)
+        else:
+            index = VectorIndex.approximate(self._sample(label, VectorIndex.sample_size(size)), size)
         while self._pool.feed(index, label):
             pass
+        recall = 1 if exact else index.tune(self._sample(label, _TUNING_SAMPLE))
         index.built_size = len(index)
         self._save(label, index)
         self._pool.use(label, index)
-        log.info("index rebuilt", label=label, size=size, exact=size <= self._exact_up_to)
+        log.info("index rebuilt", label=label, size=size, exact=exact, recall=round(recall, 3))
 
-    def _sample(self, label: Label, size: int) -> Floats:
-        rng = random.Random(size)
+    def _sample(self, label: Label, count: int) -> Floats:
+        rng = random.Random(count)
         chunks = []
-        for _ in range(0, VectorIndex.sample_size(size), 500):
+        for _ in range(0, count, _CHUNK):
             with self._pool.lock:
-                members = self._pool.sample(label, 500, rng)
+                members = self._pool.sample(label, _CHUNK, rng)
             chunks.append(joined(self._pool.vectors(members)))
         return np.concatenate(chunks)
 

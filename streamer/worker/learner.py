@@ -18,6 +18,7 @@ from pathlib import Path
 import structlog
 from confluent_kafka import Consumer, TopicPartition
 
+from streamer.checksums import is_corruption
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject
 from streamer.events import Decision, ExpertLabel, parse
@@ -78,7 +79,7 @@ class Learner(Role):
         except Redo as error:
             raise Reconnect(str(error)) from None
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+            if not is_corruption(error):
                 raise
             discard(self._ledger_path, str(error))
 

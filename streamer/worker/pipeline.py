@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from streamer.decider import Decider, Plan
 from streamer.embedding.embedder import Embedder
 from streamer.errors import AskAgain, Reject, Retry
@@ -27,7 +29,7 @@ from streamer.worker.lanes import Job
 from streamer.worker.role import Problem
 
 _EMBED_BATCH = 128
-_SELECT_BATCH = 16  # selection blocks the loop
+_SELECT_BATCH = 8  # selection blocks the loop
 
 T = TypeVar("T")
 
@@ -60,6 +62,7 @@ class Pipeline:
         metrics.mark(metrics.budget_paused, LIMITS, lambda: self.caller.held_by)
 
     def run(self) -> None:
+        threadpool_limits(1, user_api="openmp")  # for this thread: a search must not wait for a second core
         try:
             self._loop.run_until_complete(self._run())
         except ExceptionGroup as errors:

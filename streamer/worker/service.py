@@ -1,5 +1,6 @@
 """Assembles the worker, runs its threads, and stops them in order."""
 
+import gc
 import queue
 import signal
 import socket
@@ -15,10 +16,12 @@ import structlog
 from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
+from streamer.checksums import Corrupt, is_corruption
 from streamer.decider import Decider
 from streamer.embedding.embedder import make_embedder
 from streamer.errors import Stop
 from streamer.labeling.backend import make_backend
+from streamer.learning.checkpoint import discard
 from streamer.settings import Settings
 from streamer.worker.dangers import dangers
 from streamer.worker.follower import Follower
@@ -62,6 +65,9 @@ class Service:
         self._shut_down(time.monotonic() + self._settings.worker.shutdown_seconds)
         while not failure and not self._ending.empty():
             failure = self._ending.get()
+        if isinstance(failure, Corrupt) or is_corruption(failure):
+            discard(self._home.replica, "it is corrupt")
+            raise Corrupt
         if isinstance(failure, sqlite3.DatabaseError):
             raise Stop(
                 f"cannot use the state in {self._home.path}: {failure}. If the disk is full, free or add space. "
@@ -91,6 +97,8 @@ class Service:
             self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
             roles.append(Labeler(context, follower, pipeline, self._home.worker_id))
+        # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
+        gc.freeze()
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
         self._repeat("upkeep", follower.replica.upkeep.rebuild_due)
         self._repeat("measure", self._measure)

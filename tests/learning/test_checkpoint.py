@@ -4,7 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from streamer.checksums import Corrupt
 from streamer.errors import Stop
+from streamer.learning import checkpoint
 from streamer.learning.replica import Entry, Replica
 from streamer.settings import Settings
 from streamer.worker.summary import summarise
@@ -56,6 +58,16 @@ def test_a_damaged_checkpoint_is_discarded_aloud(saved, damage, capsys):
     replica = opened(saved.parent)
     assert (replica.offset, replica.pool.sizes.total()) == (0, 0)
     assert "truncated or corrupt" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("damaged", [b"c0lour", b"c\xfflour"])
+def test_a_checkpoint_too_large_to_read_through_yields_no_damaged_row(saved, damaged, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_READ_THROUGH_BYTES", 0)
+    with closing(opened(saved.parent)) as sound:
+        assert sound.offset == 12
+    saved.write_bytes(saved.read_bytes().replace(b"colour", damaged))
+    with pytest.raises(Corrupt, match="restart the worker"):
+        opened(saved.parent)
 
 
 @pytest.mark.parametrize(

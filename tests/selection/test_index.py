@@ -21,6 +21,8 @@ def test_it_finds_what_brute_force_does_with_vectors_added_before_and_after_a_mo
     vectors, targets = clustered(3_000, 1), clustered(50, 2)
     index = VectorIndex.exact(32) if kind == "exact" else VectorIndex.approximate(vectors, 3_000)
     index.add(list(range(0, 4_000, 2)), vectors[:2_000])
+    if kind == "approximate":
+        assert index.tune(vectors[:200]) >= 0.98
     index.save(tmp_path / "index")
     index = VectorIndex.load(tmp_path / "index")
     if device == "gpu":
@@ -31,6 +33,15 @@ def test_it_finds_what_brute_force_does_with_vectors_added_before_and_after_a_mo
     hits = [len(set(found) & set(best)) for found, best in zip(index.search(targets, 10), truth, strict=True)]
     assert np.mean(hits) / 10 >= recall
     assert (len(index), index.last_id) == (3_000, 5_998)
+
+
+def test_tuning_keeps_the_recall_on_data_with_no_clusters():
+    vectors, targets = np.split(np.random.default_rng(0).normal(size=(3_100, 32)).astype(np.float32), [3_000])
+    index = VectorIndex.approximate(vectors, 3_000)
+    index.add(list(range(3_000)), vectors)
+    index.tune(vectors[:200])
+    truth = np.argsort(-targets @ vectors.T)[:, :16]
+    assert np.mean([np.isin(best, found) for found, best in zip(index.search(targets, 16), truth, strict=True)]) > 0.95
 
 
 @pytest.mark.parametrize("device", DEVICES)

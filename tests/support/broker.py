@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import tempfile
@@ -7,6 +8,8 @@ from filelock import FileLock
 
 from streamer.cli.broker import HOST, free_port, java_command, prepare
 from tests.support.waiting import until
+
+GIVEN_BROKER = os.environ.get("TEST_KAFKA_BOOTSTRAP_SERVERS")
 
 
 def listening(port):

@@ -1,6 +1,8 @@
 """Failover, and state on disk that is missing, stale, broken or someone else's."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -52,6 +54,21 @@ def test_a_learner_takes_over_from_an_empty_disk_a_stale_one_and_a_corrupt_one(c
     assert "discarding the ledger" in broken.log
     assert cluster.model_log()["e0"]["judgment"]["label"] == "irrelevant"
     assert len(cluster.dead_letters()) == 1
+
+
+def test_a_row_that_goes_bad_under_a_running_worker_costs_a_restart(cluster):
+    cluster.seed()
+    worker = cluster.start(state__checkpoint_seconds=0.1).ready()
+    worker.reaches("pool_size", 20)
+    with closing(sqlite3.connect(next(worker.state.rglob("checkpoint.sqlite")), timeout=60)) as db:
+        db.create_function("checksum", -1, lambda *_: None, deterministic=True)
+        db.executescript("UPDATE pool SET ad = 'damaged'")
+    cluster.send_events(events(3))
+    assert worker.process.wait(90) == 1
+    assert "the checkpoint is corrupt" in worker.log
+    assert cluster.decisions() == []
+    cluster.start(state=worker.state)
+    assert [len(decision["demonstrations"]) for decision in cluster.decisions(3)] == [6] * 3
 
 
 def test_a_new_learner_fences_the_old_one(cluster):
