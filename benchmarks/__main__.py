@@ -6,12 +6,13 @@ import os
 
 import typer
 
-from benchmarks import endurance, latency, recorded, scale, throughput
+from benchmarks import embedding, endurance, latency, recorded, scale, throughput
 from streamer.cli.common import start
 
 SPEED = [
-    *(throughput.throughput, throughput.slots, throughput.scaling, latency.delay, latency.learning),
-    *(latency.seeding, scale.large_pool, endurance.ledger, endurance.soak),
+    *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding),
+    *(latency.delay, latency.learning, latency.seeding),
+    *(scale.large_pool, endurance.ledger, endurance.learner, endurance.soak),
 ]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.rig import broker, rig
+from benchmarks.rig import POOL, Stopwatch, broker, rig
 from benchmarks.traffic import distinct
 from streamer.learning.ledger import Ledger, Place, Sighting
 
@@ -39,6 +39,21 @@ def ledger(decisions: int = 10_000_000):
                 "memory_mb": psutil.Process().memory_info().rss / 1e6,
                 "bytes_a_row": (Path(name) / "ledger").stat().st_size / size,
             }
+
+
+def learner(decisions: int = 500_000):
+    """How fast the one learner reads decisions of 2 KB. It takes no label until it has read them all."""
+    with broker() as address, rig(address, partitions=6) as made:
+        for first in range(0, decisions, 10_000):
+            made.send(
+                made.topics.decisions, ({"event_id": n, "rest": "x" * 2_000} for n in range(first, first + 10_000))
+            )
+        made.send_labels(POOL[:1])
+        worker = made.worker(role="learner", real=False)
+        worker.reaches("learner_active", 1)
+        with Stopwatch() as reading:
+            worker.reaches("pool_size", 1)
+        yield {"decisions_a_second": decisions / reading.seconds}
 
 
 def soak(minutes: int = 30, rate: int = 20):

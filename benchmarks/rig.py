@@ -15,8 +15,18 @@ from tests.support.broker import GIVEN_BROKER, LocalBroker, listening
 from tests.support.cluster import ROOT, Cluster
 from tests.support.waiting import until
 
+PEER_PYTHON = ROOT / ".venv/peers/bin/python"  # Quix Streams pins an older confluent-kafka than the worker needs
 POOL = labelled(distinct(1_000, "seed"))
 LONG_TAIL = 0.8  # of the log of the latency: p99 is 6.4 times the median
+
+
+class Stopwatch:
+    def __enter__(self):
+        self._started = time.perf_counter()
+        return self
+
+    def __exit__(self, *_):
+        self.seconds = time.perf_counter() - self._started
 
 
 @contextmanager

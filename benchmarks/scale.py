@@ -1,20 +1,20 @@
 """A pool of the published size: synthetic vectors in clusters of about 300, with texts of real length."""
 
 import subprocess
-import time
 from contextlib import closing
+from itertools import product
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.rig import broker, rig
-from benchmarks.throughput import PEER_PYTHON
+from benchmarks.rig import PEER_PYTHON, Stopwatch, broker, rig
 from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
 from streamer.events import LABELS, Event, Pair
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import Judgment, StatedPair, Update, Version, generation_of
 from streamer.selection.bandit import Bandit
+from streamer.selection.index import VectorIndex
 from streamer.selection.policy import Belief
 from streamer.selection.situation import survey
 from streamer.vectors import joined, pack, snap
@@ -23,7 +23,9 @@ from tests.support.fakes import WordEmbedder
 from tests.support.waiting import until
 
 _CHUNK = 5_000
-_TARGETS = 512
+_TARGETS = 1_024
+_BATCH = 8  # as in the worker
+_BUILT_AT = 0.87  # of the pool: midway between two rebuilds of the index
 
 
 class Space:
@@ -38,12 +40,12 @@ class Space:
         return snap(vectors / np.linalg.norm(vectors, axis=2, keepdims=True))
 
 
-def fill(replica, space, size):
-    """Through the code that follows the log. Returns the records applied a second."""
+def fill(replica, space, numbers):
+    """Through the code that follows the log. Returns the seconds that applying took."""
     texts, version, seconds = distinct(_CHUNK, "pool"), Version(0, 0, 0, 0), 0
-    for first in range(0, size, _CHUNK):
+    for first in numbers[::_CHUNK]:
         entries = []
-        for n, text, vectors in zip(range(first, size), texts, space.draw(_CHUNK), strict=False):
+        for n, text, vectors in zip(range(first, numbers.stop), texts, space.draw(_CHUNK), strict=False):
             update = Update(
                 generation=replica.generation,
                 event_id=f"pool-{n}",
@@ -52,41 +54,62 @@ def fill(replica, space, size):
                 vectors=pack(vectors),
             )
             entries.append(Entry(n, update.event_id, update.to_json()))
-        started = time.perf_counter()
-        replica.apply(entries)
-        replica.checkpoint()
-        seconds += time.perf_counter() - started
-    return size / seconds
+        with Stopwatch() as watch:
+            replica.apply(entries)
+            replica.checkpoint()
+        seconds += watch.seconds
+    return seconds
 
 
-def selection(replica, space, settings):
-    pool, vectors, shortlist = replica.pool, space.draw(_TARGETS), settings.selection.shortlist
-    started = time.perf_counter()
-    exact = [pool.indexes[label].search(joined(vectors), shortlist) for label in LABELS]
-    flat_rate = _TARGETS / (time.perf_counter() - started)
-    started = time.perf_counter()
-    replica.upkeep.rebuild_due()
-    build_seconds = time.perf_counter() - started
+def flat_search(pool, label, vectors, count):
+    """The exact neighbours, and the seconds that one batch took on all cores and on one."""
+    index = VectorIndex.exact(pool.dimension)
+    while pool.feed(index, label):
+        pass
+    with Stopwatch() as on_all:
+        found = index.search(joined(vectors), count)
+    with threadpool_limits(1), Stopwatch() as on_one:
+        index.search(joined(vectors), count)
+    return found, on_all.seconds, on_one.seconds
 
+
+def selection(replica, vectors, settings):
+    pool, shortlist = replica.pool, settings.selection.shortlist
+    exact, on_all, on_one = zip(*(flat_search(pool, label, vectors, shortlist) for label in LABELS), strict=True)
     bandit, events, situations = Bandit(pool, 3, settings.bandit), [Event(**e) for e in distinct(_TARGETS, "e")], []
-    with threadpool_limits(1, user_api="blas"):  # as in the worker
-        started = time.perf_counter()
-        for first in range(0, _TARGETS, 16):
-            situations += survey(pool, events[first : first + 16], vectors[first : first + 16], shortlist)
-        surveyed = time.perf_counter()
-        for number, situation in enumerate(situations):
-            bandit.select(situation, Belief(replica.model.fit, 0.5, explore=number % 5 == 0))
-        finished = time.perf_counter()
+    with threadpool_limits(1):  # as in the worker
+        with Stopwatch() as searching:
+            for label, first in product(LABELS, range(0, _TARGETS, _BATCH)):
+                pool.indexes[label].search(joined(vectors[first : first + _BATCH]), shortlist)
+        with Stopwatch() as surveying:
+            for first in range(0, _TARGETS, _BATCH):
+                situations += survey(pool, events[first : first + _BATCH], vectors[first : first + _BATCH], shortlist)
+        with Stopwatch() as scoring:
+            for number, situation in enumerate(situations):
+                bandit.select(situation, Belief(replica.model.fit, 0.5, explore=number % 5 == 0))
     found = (
         len({m.slot for m in s.shortlist} & {*one, *other}) for s, one, other in zip(situations, *exact, strict=True)
     )
     return {
-        "flat_searches_a_second": flat_rate,
-        "selections_a_second": _TARGETS / (finished - started),
-        "shortlists_scored_a_second": _TARGETS / (finished - surveyed),
+        "flat_searches_a_second": _TARGETS / sum(on_all),
+        "flat_searches_a_second_on_one_core": _TARGETS / sum(on_one),
+        "searches_a_second": _TARGETS / searching.seconds,
+        "shortlists_scored_a_second": _TARGETS / scoring.seconds,
+        "selections_a_second": _TARGETS / (surveying.seconds + scoring.seconds),
         "recall": sum(found) / (2 * shortlist * _TARGETS),
-        "index_build_seconds": build_seconds,
     }
+
+
+def build(made, embedder, folder, size):
+    identity = generation_of(embedder.fingerprint), made.topics.id(made.topics.log)
+    space, built_at = Space(embedder.dimension, size), round(_BUILT_AT * size)
+    with closing(Replica(made.settings, embedder.dimension, *identity, folder)) as replica:
+        applying = fill(replica, space, range(built_at))
+        with Stopwatch() as building:
+            replica.upkeep.rebuild_due()
+        applying += fill(replica, space, range(built_at, size))
+        figures = {"pool": size, "applied_a_second": size / applying, "index_build_seconds": building.seconds}
+        return figures | selection(replica, space.draw(_TARGETS), made.settings)
 
 
 def large_pool(sizes: str = "157872,1578728", dimension: int = 384):
@@ -96,22 +119,18 @@ def large_pool(sizes: str = "157872,1578728", dimension: int = 384):
         for size in map(int, sizes.split(",")):
             with rig(address) as made:
                 embedder = WordEmbedder(dimension) if toy else make_embedder(made.settings.embedder)
-                identity = generation_of(embedder.fingerprint), made.topics.id(made.topics.log)
-                folder, space = made.folder / "state/worker-0/replica", Space(dimension, size)
-                with closing(Replica(made.settings, dimension, *identity, folder)) as replica:
-                    figures = {"pool": size, "applied_a_second": fill(replica, space, size)}
-                    figures |= selection(replica, space, made.settings)
-                del replica
+                folder = made.folder / "state/worker-0/replica"
+                figures = build(made, embedder, folder, size)
                 for first in range(0, size, 50_000):  # the log must be as long as the checkpoint says
                     made.send(made.topics.log, [None] * min(50_000, size - first), key="filler")
 
-                started = time.perf_counter()
-                worker = made.worker(state=made.folder / "state", **toy)
-                until(lambda worker=worker: worker.get("/readyz")[0] == 200, 600)
-                figures["restart_seconds"] = time.perf_counter() - started
+                with Stopwatch() as restart:
+                    worker = made.worker(state=made.folder / "state", **toy)
+                    until(lambda worker=worker: worker.get("/readyz")[0] == 200, 600)
                 assert worker.metric("pool_size") == size
                 made.rate(distinct(256, "warm"))
                 yield figures | {
+                    "restart_seconds": restart.seconds,
                     "events_a_second": made.rate(distinct(2_048, "e")),
                     "memory_mb": worker.metric("process_resident_memory_bytes") / 1e6,
                     "disk_mb": sum(file.stat().st_size for file in folder.iterdir()) / 1e6,

@@ -3,11 +3,9 @@
 import json
 import time
 
-from benchmarks.rig import LONG_TAIL, POOL, broker, rig
+from benchmarks.rig import LONG_TAIL, PEER_PYTHON, POOL, broker, rig
 from benchmarks.traffic import distinct, labelled, repeating
-from tests.support.cluster import ROOT, Worker
-
-PEER_PYTHON = ROOT / ".venv/peers/bin/python"  # Quix Streams pins an older confluent-kafka than the worker needs
+from tests.support.cluster import Worker
 
 
 def start(made, name, precision, **settings):
@@ -38,14 +36,14 @@ def throughput(
                 yield {"contender": contender, **rates}
 
 
-def slots(seconds: float = 30, contenders: str = "streamer:32,streamer:256,loop:32,quix:32"):
+def slots(seconds: float = 40, contenders: str = "streamer:32,streamer:256,loop:32,quix:32"):
     """The share of LLM slots kept busy from one partition, under long-tailed latency with a median of 400 ms."""
     with broker() as address:
         for name, count in (contender.split(":") for contender in contenders.split(",")):
             with rig(address, 0.4, LONG_TAIL) as made:
                 start(made, name, "auto" if name == "streamer" else "float32", llm__concurrency=count)
-                made.send_events(distinct(round(int(count) / 0.4 * (seconds + 5)), "e"))
-                time.sleep(5)
+                made.send_events(distinct(round(int(count) / 0.4 * (seconds + 10)), "e"))
+                time.sleep(10)
                 calls, busy = made.llm_load(seconds)
                 yield {"contender": name, "slots": count, "busy": busy / int(count), "calls_a_second": calls}
 

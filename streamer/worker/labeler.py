@@ -28,6 +28,7 @@ from streamer.worker.writer import REDRIVEN, Outgoing, Progress, Redo, Writer, d
 
 log = structlog.get_logger()
 
+_POLL_SECONDS = 0.01
 _COMMIT_SECONDS = 0.05
 # Behind a backlog nobody gains from a quick commit, and each one costs the broker several writes.
 _BACKLOG = 200
@@ -90,7 +91,7 @@ class Labeler(Role):
 
     def _turn(self, reader: Reader, writer: Writer) -> None:
         jobs = []
-        for record in reader.read(256, 0.02):
+        for record in reader.read(256, _POLL_SECONDS):
             if record.partition in self._lanes.by_partition:
                 jobs.append(Job(record))
                 self._lanes.add(jobs[-1])

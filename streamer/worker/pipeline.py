@@ -47,7 +47,7 @@ class Pipeline:
         self.caller = Caller(backend, settings, _observe_call)
         self._loop = asyncio.new_event_loop()
         self._read: asyncio.Queue[Job] = asyncio.Queue()
-        self._embedded: asyncio.Queue[tuple[Job, Event, Floats]] = asyncio.Queue(4 * _EMBED_BATCH)
+        self._embedded: asyncio.Queue[tuple[Job, Event, Floats]] = asyncio.Queue(_EMBED_BATCH)
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}  # by pair, for repeats to wait on
         # Half of these are calls in flight; the other half stand ready to take a slot the moment it frees.

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
+import sklearn.linear_model  # noqa: F401  Imported at the first calibration, under load, it would stall learning.
 import structlog
 from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits

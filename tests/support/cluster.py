@@ -64,7 +64,8 @@ class Worker:
             return None, ""
 
     def metric(self, name, **labels):
-        samples = (s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples)
+        lines = [line for line in self.get("/metrics")[1].splitlines() if line.startswith(f"streamer_{name}")]
+        samples = (s for family in text_string_to_metric_families("\n".join(lines)) for s in family.samples)
         return sum(s.value for s in samples if s.name == f"streamer_{name}" and labels.items() <= s.labels.items())
 
     def reaches(self, name, value, **labels):
