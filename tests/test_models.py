@@ -5,9 +5,17 @@ import asyncio
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    RobertaConfig,
+    RobertaModel,
+)
 
 from streamer.embedding.encoder import Encoder
+from streamer.embedding.int8 import Int8Bert
 from streamer.errors import Reject, Stop
 from streamer.events import Pair
 from streamer.labeling.local import LocalBackend
@@ -62,6 +70,15 @@ def test_int8_is_used_on_a_cpu_only_where_it_keeps_the_vectors(tmp_path):
     assert Encoder(EmbedderSettings(model=str(tmp_path)), cpu).precision != "int8"
     with pytest.raises(Stop, match="Use auto"):
         Encoder(EmbedderSettings(model=str(tmp_path), precision="int8"), cpu)
+
+
+def test_int8_follows_a_robertas_own_numbering_of_positions():
+    torch.manual_seed(0)
+    config = RobertaConfig(vocab_size=50, hidden_size=64, num_hidden_layers=2, num_attention_heads=4)
+    model, ids = RobertaModel(config).eval(), torch.tensor([[0, 7, 9, 12, 2], [0, 8, 2, 1, 1]])
+    with torch.inference_mode():
+        exact, ours = model(ids, ids != 1).last_hidden_state, Int8Bert(model)(ids, ids != 1)
+    assert torch.cosine_similarity(exact, ours, dim=2)[ids != 1].min() > 0.999
 
 
 def test_a_model_that_is_not_there_names_its_setting(tmp_path):

@@ -10,10 +10,10 @@ import typer
 from rich.progress import Progress
 from rich.table import Table as Grid
 
-from streamer.cli.common import Columns, Config, Encoding, LabelValues, mapping, start, stderr, stdout
+from streamer.cli.common import Columns, Config, Encoding, LabelValues, create_out, layout_of, start, stderr, stdout
 from streamer.errors import Stop
 from streamer.events import Event, ExpertLabel, Label, Pair, in_share, normalise
-from streamer.files.table import Layout, Table
+from streamer.files.table import Table
 
 if TYPE_CHECKING:
     from streamer.embedding.embedder import Embedder
@@ -41,13 +41,10 @@ def adapt_encoder(
     settings = start(config).changed(embedder={"precision": "float32"})
     if out.exists() and any(out.iterdir()):
         raise Stop(f"{out} is not empty, and workers may be using it. Choose another --out.")
-    layout = Layout(mapping("--column", column), mapping("--label-value", label_value), encoding=encoding)
+    layout = layout_of(column, label_value, encoding)
     judged = _judged(Table(labels, layout), limit) if labels else {}
     training, held_out = _split(Table(file, layout), limit, unwanted={pair.hash for pair in judged})
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Stop(f"cannot create {out} ({error.strerror}). Choose another --out.") from None
+    create_out(out)
     from streamer.embedding.adaptation import adapt
     from streamer.embedding.encoder import Encoder
 

@@ -3,6 +3,8 @@
 import io
 import sys
 from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -26,6 +28,19 @@ for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(send.app, name="send", rich_help_panel="Run")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"streamer {metadata.version('streamer')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

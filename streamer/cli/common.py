@@ -11,6 +11,7 @@ import typer
 from rich.console import Console
 
 from streamer.errors import Stop
+from streamer.files.table import Layout
 from streamer.settings import LogSettings, Settings, load_settings
 
 Config = Annotated[
@@ -53,10 +54,21 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def mapping(option: str, pairs: list[str] | None) -> dict[str, str]:
+def layout_of(columns: list[str] | None, labels: list[str] | None, encoding: str, dates: str | None = None) -> Layout:
+    return Layout(_mapping("--column", columns), _mapping("--label-value", labels), dates, encoding)
+
+
+def _mapping(option: str, pairs: list[str] | None) -> dict[str, str]:
     if odd := [pair for pair in pairs or () if "=" not in pair]:
         raise Stop(f"{option} {odd[0]}: write it as NAME=NAME.")
     return {left.strip(): right.strip() for left, _, right in (pair.partition("=") for pair in pairs or ())}
+
+
+def create_out(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Stop(f"cannot create {folder} ({error.strerror}). Choose another --out.") from None
 
 
 def start(config: Path | None, *, quiet: bool = True) -> Settings:

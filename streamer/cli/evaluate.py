@@ -13,7 +13,7 @@ from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table as Grid
 
-from streamer.cli.common import Columns, Config, Encoding, LabelValues, mapping, start, stderr, stdout
+from streamer.cli.common import Columns, Config, Encoding, LabelValues, create_out, layout_of, start, stderr, stdout
 from streamer.errors import Stop
 from streamer.events import Event, ExpertLabel
 from streamer.files.table import Layout, Table
@@ -55,7 +55,7 @@ def evaluate(
     settings = start(config).changed(selection={"per_label": per_label}, bandit={"reward": reward, "fit": fit})
     from streamer.evaluation.experiment import Split
 
-    layout = Layout(mapping("--column", column), mapping("--label-value", label_value), encoding=encoding)
+    layout = layout_of(column, label_value, encoding)
     seeds, training, held_out = (
         read_cases(path, layout, part) for path, part in ((pool, "pool"), (train, "train"), (test, "test"))
     )
@@ -65,10 +65,7 @@ def evaluate(
     if dry_run:
         _show_cost(contenders, split, settings)
         return
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Stop(f"cannot create {out} ({error.strerror}). Choose another --out.") from None
+    create_out(out)
     runs = asyncio.run(_run_all(contenders, split, settings, cache or out / "answers.sqlite"))
     write_report(runs, split, settings, out)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.panel import Panel
+from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -14,13 +15,13 @@ from streamer.cli.common import Config, Json, print_json, printable, start, stde
 from streamer.errors import Reject, Retry, Stop
 from streamer.events import Decision, Event, validate
 from streamer.settings import Settings
-from streamer.worker.kafka import Kafka
 from streamer.worker.topics import Topics
 
 if TYPE_CHECKING:
     from streamer.embedding.embedder import Embedder
     from streamer.learning.replica import Replica
 
+_FIGURES = ("score", "expected_reward", "confidence")
 _WITHOUT_A_CALL = {
     "cache": "a recent answer to the same pair was reused",
     "expert": "an expert has labelled this very pair",
@@ -44,7 +45,7 @@ def explain(
     from streamer.explanation import explanation
     from streamer.worker.lookup import current_replica, latest_decision
 
-    topics = Topics(Kafka(settings.kafka), settings)
+    topics = Topics(settings)
     with stderr.status("Reading the decision and the model"):
         decision = latest_decision(topics, event_id) if event_id else None
         if event_id and not decision:
@@ -81,11 +82,12 @@ def _show(decision: Decision, facts: dict[str, Any]) -> None:
     else:
         stdout.print(f"No prompt: {_WITHOUT_A_CALL[decision.decided_by]}.")
     if facts["demonstrations"]:
-        grid = Grid("demonstration", "label", "score then", "expected reward now", "confidence term now", box=None)
+        figures = ("label", "score\nthen", "expected\nreward now", "confidence\nterm now")
+        grid = Grid(Column("demonstration", ratio=1, no_wrap=True), *figures, box=None, expand=True)
         for shown in facts["demonstrations"]:
-            text = f"{shown['id']}: {shown['query']} → {shown['ad']}"[:90] if shown["query"] else shown["id"]
-            numbers = (shown[name] for name in ("score", "expected_reward", "confidence"))
-            grid.add_row(printable(text), shown["label"], *("–" if n is None else f"{n:.3f}" for n in numbers))
+            text = f"{shown['query']} → {shown['ad']}" if shown["query"] else "(its text has changed)"
+            numbers = ("–" if shown[name] is None else f"{shown[name]:.3f}" for name in _FIGURES)
+            grid.add_row(f"{printable(text)}\n  {printable(shown['id'])}", shown["label"], *numbers)
         stdout.print(grid, "")
     llm, expert, policy = decision.llm, facts["expert"], decision.policy
     chance = f", P(relevant) {llm.probability:.3f}" if llm and llm.probability is not None else ""

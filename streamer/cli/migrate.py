@@ -7,7 +7,6 @@ from rich.progress import Progress
 
 from streamer.cli.common import Config, start, stderr, stdout
 from streamer.worker.dangers import check_log
-from streamer.worker.kafka import Kafka
 from streamer.worker.topics import Topic, Topics
 
 
@@ -20,7 +19,7 @@ def migrate(
     from streamer.embedding.embedder import make_embedder
     from streamer.worker import generations
 
-    topics = Topics(Kafka(settings.kafka), settings)
+    topics = Topics(settings)
     source = Topic(from_topic, 1, {}) if from_topic else generations.newest_log(topics)
     check_log(topics, source)
     embedder = make_embedder(settings.embedder)

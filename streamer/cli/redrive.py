@@ -1,7 +1,6 @@
 """`streamer redrive`"""
 
 from collections import Counter
-from contextlib import closing
 from itertools import islice
 from typing import Annotated
 
@@ -9,9 +8,8 @@ import typer
 
 from streamer.cli.common import Config, printable, start, stdout
 from streamer.errors import Stop
-from streamer.worker.kafka import Kafka
 from streamer.worker.notebook import Notebook
-from streamer.worker.reader import Incoming, Reader
+from streamer.worker.reader import Incoming
 from streamer.worker.topics import Topics
 from streamer.worker.writer import HEADER_PREFIX, REDRIVEN, Outgoing, Redo, Writer
 
@@ -22,20 +20,17 @@ def redrive(
 ) -> None:
     """Send dead letters back to the topics that they came from, once each."""
     settings = start(config)
-    kafka = Kafka(settings.kafka)
-    topics = Topics(kafka, settings)
+    topics = Topics(settings)
     # A consumer group's offsets would expire after a week, and then every dead letter would go back again.
     bookmarks = Notebook(topics, topics.compacted("redrive-progress"))
     writer = None
     if not dry_run:
         topics.ensure(bookmarks.topic)
-        writer = Writer(kafka, "redrive")  # fences a redrive that is still running, before we read its bookmark
+        writer = Writer(topics.kafka, "redrive")  # fences a redrive that is still running, before we read its bookmark
     ends, key = topics.ends(topics.dead_letters), topics.id(topics.dead_letters)
     done = dict(bookmarks.read().get(key, {}).get("offsets", ()))
     counts: Counter[str] = Counter()
-    with closing(kafka.consumer("redrive")) as consumer:
-        reader = Reader(consumer, topics.dead_letters.name)
-        reader.start(list(ends), done)
+    with topics.reading(topics.dead_letters, "redrive", done) as reader:
         letters = reader.read_to(ends)
         while batch := list(islice(letters, 200)):
             originals = [_original(letter, {topics.events.name, topics.labels.name}) for letter in batch]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -12,8 +12,6 @@ from streamer.cli.common import Config, Json, print_json, printable, start, stdo
 from streamer.cli.send import Sender, encode
 from streamer.errors import Reject, Stop
 from streamer.events import ExpertLabel, parse
-from streamer.worker.kafka import Kafka
-from streamer.worker.reader import Reader
 from streamer.worker.topics import Topics
 
 _FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
@@ -36,7 +34,7 @@ def retract(
     if not (ids or source or since or until):
         raise Stop("say which labels to retract, with --id, --source, --since or --until.")
     settings = start(config)
-    topics, wanted = Topics(Kafka(settings.kafka), settings), set(ids or ())
+    topics, wanted = Topics(settings), set(ids or ())
     first, last = (moment and moment.replace(tzinfo=moment.tzinfo or UTC) for moment in (since, until))
 
     def matches(label: ExpertLabel) -> bool:
@@ -80,9 +78,7 @@ def _in_order(topics: Topics) -> Iterator[ExpertLabel]:
     from streamer.learning.join import version_of
 
     labels, ends = [], topics.ends(topics.labels)
-    with closing(topics.kafka.consumer("retract")) as consumer:
-        reader = Reader(consumer, topics.labels.name)
-        reader.start(list(ends), {})
+    with topics.reading(topics.labels, "retract") as reader:
         for record in reader.read_to(ends):
             with suppress(Reject):
                 label = parse(ExpertLabel, record.value)

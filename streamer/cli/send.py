@@ -15,7 +15,7 @@ from streamer.cli.common import (
     DateFormat,
     Encoding,
     LabelValues,
-    mapping,
+    layout_of,
     print_bytes,
     printable,
     start,
@@ -23,7 +23,7 @@ from streamer.cli.common import (
 )
 from streamer.errors import Reject, Stop
 from streamer.events import Event, ExpertLabel
-from streamer.files.table import Layout, R, Table
+from streamer.files.table import R, Table
 from streamer.settings import Settings
 from streamer.worker.kafka import Kafka
 from streamer.worker.topics import Topics
@@ -43,7 +43,7 @@ def events(
     settings = start(config)
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
-    _send(Event, Table(file, Layout(mapping("--column", column), encoding=encoding)), settings, dry_run)
+    _send(Event, Table(file, layout_of(column, None, encoding)), settings, dry_run)
 
 
 @app.command()
@@ -60,7 +60,7 @@ def labels(
     config: Config = None,
 ) -> None:
     """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
-    layout = Layout(mapping("--column", column), mapping("--label-value", label_value), date_format, encoding)
+    layout = layout_of(column, label_value, encoding, date_format)
     _send(ExpertLabel, Table(file, layout), start(config), dry_run, {"query", "ad"} if id_only else set())
 
 
@@ -98,11 +98,10 @@ class Sender:
 def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:
     sender = None
     if not dry_run:
-        kafka = Kafka(settings.kafka)
-        topics = Topics(kafka, settings)
+        topics = Topics(settings)
         topic = topics.events if kind is Event else topics.labels
         topics.ensure(topic)
-        sender = Sender(kafka, topic.name)
+        sender = Sender(topics.kafka, topic.name)
     counts: Counter[str] = Counter()
     columns = TextColumn("Sending"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
     with Progress(*columns, console=stderr, transient=True, disable=dry_run or not stderr.is_terminal) as bar:

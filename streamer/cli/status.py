@@ -8,7 +8,7 @@ from rich.table import Table as Grid
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stdout
 from streamer.worker.dangers import dangers
-from streamer.worker.kafka import LABELERS, LEARNERS, Kafka
+from streamer.worker.kafka import LABELERS, LEARNERS
 from streamer.worker.notebook import Notebook
 from streamer.worker.topics import Topics
 
@@ -18,7 +18,7 @@ def status(json: Json = False, config: Config = None) -> None:
     settings = start(config)
     from streamer.worker.generations import newest_log
 
-    topics = Topics(Kafka(settings.kafka), settings)
+    topics = Topics(settings)
     starts, ends = topics.starts(topics.events), topics.ends(topics.events)
     done = topics.committed(LABELERS, topics.events, ends)
     lags = {partition: end - max(done.get(partition, 0), starts[partition]) for partition, end in sorted(ends.items())}

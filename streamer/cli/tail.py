@@ -1,6 +1,5 @@
 """`streamer tail`"""
 
-from contextlib import closing
 from itertools import chain, count, islice
 from typing import Annotated
 
@@ -9,8 +8,6 @@ from rich.text import Text
 
 from streamer.cli.common import Config, print_bytes, printable, start, stdout
 from streamer.events import Decision
-from streamer.worker.kafka import Kafka
-from streamer.worker.reader import Reader
 from streamer.worker.topics import Topics
 
 COLOURS = {"relevant": "green", "irrelevant": "red"}
@@ -27,12 +24,9 @@ def tail(
     settings = start(config)
     from streamer.worker.archive import read_decision
 
-    kafka = Kafka(settings.kafka)
-    topics = Topics(kafka, settings)
+    topics = Topics(settings)
     ends = topics.ends(topics.decisions)
-    with closing(kafka.consumer("tail")) as consumer:
-        reader = Reader(consumer, topics.decisions.name)
-        reader.start(list(ends), {} if from_beginning else ends)
+    with topics.reading(topics.decisions, "tail", None if from_beginning else ends) as reader:
         records = chain.from_iterable(reader.read(1_000, 0.2) for _ in count()) if follow else reader.read_to(ends)
         for record in islice(records, limit):
             if json or not stdout.is_terminal:

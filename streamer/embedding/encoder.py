@@ -24,6 +24,7 @@ from streamer.vectors import Floats, pack, unpack
 _POOLING = "1_Pooling/config.json"  # where sentence-transformers keeps it
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
 _BATCH_TOKENS = {"cpu": 384, "cuda": 32_768}
+_FEWEST_TOKENS = 64  # below this, a second core would only read the weights again
 _INT8_COSINE = 0.98
 _PROBES = ("usb c cable", "Waterproof hiking boots for women, size 8", "Kaffeemaschine mit Mahlwerk", "cheap flights")
 
@@ -84,16 +85,18 @@ class Encoder:
         return torch.nn.functional.normalize(pooled, dim=1)
 
     def _encode(self, tokens: Mapping[str, list[int]]) -> Iterator[tuple[str, bytes]]:
+        lanes = torch.get_num_threads() if self._int8 else 1  # torch spreads each batch over the cores itself
+        share = max(_FEWEST_TOKENS, sum(map(len, tokens.values())) // lanes)
+        limit = min(_BATCH_TOKENS[self.device.type], share) if self._int8 else _BATCH_TOKENS[self.device.type]
         waiting, batches = sorted(tokens, key=lambda text: -len(tokens[text])), []
         while waiting:
-            size = max(1, _BATCH_TOKENS[self.device.type] // max(1, len(tokens[waiting[0]])))
+            size = max(1, limit // max(1, len(tokens[waiting[0]])))
             batches.append(waiting[:size])
             del waiting[:size]
         # Each caller has threads of its own, so that events never queue behind a bulk seeding.
-        with ThreadPoolExecutor(torch.get_num_threads(), initializer=give_way) as threads:
-            results = (threads.map if self._int8 else map)(
-                self._infer, ([tokens[t] for t in batch] for batch in batches)
-            )
+        with ThreadPoolExecutor(lanes, initializer=give_way) as threads:
+            each = threads.map if self._int8 else map
+            results = each(self._infer, ([tokens[text] for text in batch] for batch in batches))
             for batch, vectors in zip(batches, results, strict=True):
                 yield from zip(batch, map(pack, vectors), strict=True)
 

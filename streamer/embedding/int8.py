@@ -23,19 +23,22 @@ def supports(model: Any) -> bool:
 
 class Int8Bert:
     def __init__(self, model: Any) -> None:
-        self._embeddings = model.embeddings
+        tables = model.embeddings
+        first = 0 if model.config.model_type == "bert" else tables.padding_idx + 1
+        self._words = tables.word_embeddings.weight.detach().numpy()
+        self._positions = (tables.position_embeddings.weight[first:] + tables.token_type_embeddings.weight[0]).numpy()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # whole batches run side by side, which wastes less than splitting each
         self._session = onnxruntime.InferenceSession(_Graph().of(model), options, ["CPUExecutionProvider"])
 
     def __call__(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        real = mask.numpy()
+        real, places = mask.numpy(), np.argwhere(mask.numpy())
         spread = np.maximum(real.cumsum() - 1, 0).reshape(real.shape)  # a padding place repeats the token before it
         inputs = {
-            "states": self._embeddings(input_ids=ids).numpy()[real],
+            "states": self._words[ids.numpy()[real]] + self._positions[places[:, 1]],
             "lengths": real.sum(1, dtype=np.int32),
             "spread": spread,
-            "places": np.argwhere(real),
+            "places": places,
         }
         return torch.from_numpy(self._session.run(None, inputs)[0][spread])
 
@@ -47,7 +50,7 @@ class _Graph:
         self._names = map(str, count())
 
     def of(self, model: Any) -> bytes:
-        states = "states"
+        states = self._normalise("states", model.embeddings.LayerNorm)
         for layer in model.encoder.layer:
             states = self._residual(layer.attention.output, self._attend(layer.attention.self, states), states)
             wide = self._node("com.microsoft:Gelu", self._linear(states, layer.intermediate.dense))
@@ -72,8 +75,11 @@ class _Graph:
         return self._node("GatherND", attended, "places")
 
     def _residual(self, block: Any, inner: str, skipped: str) -> str:
-        norm, total = block.LayerNorm, self._node("Add", self._linear(inner, block.dense), skipped)
-        return self._node("LayerNormalization", total, norm.weight, norm.bias, epsilon=norm.eps)
+        # SkipLayerNormalization does both in one node, and takes four times as long.
+        return self._normalise(self._node("Add", self._linear(inner, block.dense), skipped), block.LayerNorm)
+
+    def _normalise(self, states: str, norm: torch.nn.LayerNorm) -> str:
+        return self._node("LayerNormalization", states, norm.weight, norm.bias, epsilon=norm.eps)
 
     def _linear(self, states: str, linear: torch.nn.Linear) -> str:
         scales = linear.weight.abs().amax(dim=1).clamp(min=1e-9) / _LEVELS

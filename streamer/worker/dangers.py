@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from streamer.errors import Stop
 from streamer.settings import Settings
-from streamer.worker.topics import Topic, Topics
-
-_DAY_MS = 86_400_000
+from streamer.worker.topics import DAY_MS, Topic, Topics
 
 
 def check_log(topics: Topics, log: Topic) -> None:
@@ -15,10 +13,10 @@ def check_log(topics: Topics, log: Topic) -> None:
 
 
 def dangers(topics: Topics, settings: Settings, log: Topic) -> Iterator[str]:
-    existing, brokers = topics.existing(), len(topics.kafka.admin.list_topics(timeout=10).brokers)
+    cluster = topics.kafka.admin.list_topics(timeout=10)
     days_needed = {topics.labels.name: float("inf"), topics.decisions.name: settings.worker.join_window_days}
     for topic in (topics.events, topics.labels, topics.decisions, topics.dead_letters, log):
-        if topic.name not in existing:
+        if topic.name not in cluster.topics:
             yield f"{topic.name} does not exist, or is hidden by ACLs."
             continue
         config = topics.config(topic)
@@ -27,11 +25,12 @@ def dangers(topics: Topics, settings: Settings, log: Topic) -> Iterator[str]:
         elif "compact" in config.get("cleanup.policy", ""):
             yield f"{topic.name} is compacted, so records can vanish unread. Set cleanup.policy=delete."
         if (needed := days_needed.get(topic.name)) and _days_kept(config) < needed:
-            wanted = "-1" if topic is topics.labels else f"over {needed * _DAY_MS:.0f}"
+            wanted = "-1" if topic is topics.labels else f"over {needed * DAY_MS:.0f}"
             yield f"{topic.name} deletes records too soon. Set retention.ms to {wanted} and retention.bytes to -1."
         if config.get("unclean.leader.election.enable") == "true":
             yield f"{topic.name} allows unclean leader election, which loses committed records. Turn it off."
-        if brokers > 2 and min(topics.replicas(topic), int(config.get("min.insync.replicas", 2))) < 2:
+        replicas = (len(partition.replicas) for partition in cluster.topics[topic.name].partitions.values())
+        if len(cluster.brokers) > 2 and min(*replicas, int(config.get("min.insync.replicas", 2))) < 2:
             yield f"{topic.name} can lose records with one broker. Give it 3 replicas and min.insync.replicas=2."
 
 
@@ -48,4 +47,4 @@ def _days_kept(config: dict[str, str]) -> float:
         return float("inf")
     if int(config["retention.bytes"]) >= 0:
         return 0
-    return int(config["retention.ms"]) / _DAY_MS if int(config["retention.ms"]) >= 0 else float("inf")
+    return int(config["retention.ms"]) / DAY_MS if int(config["retention.ms"]) >= 0 else float("inf")

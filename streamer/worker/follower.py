@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 import structlog
@@ -12,12 +11,14 @@ from streamer.embedding.embedder import Embedder
 from streamer.errors import Stop
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import generation_of
+from streamer.settings import Settings
 from streamer.worker import metrics
 from streamer.worker.dangers import check_log
 from streamer.worker.generations import log_of
-from streamer.worker.reader import Incoming, Reader
-from streamer.worker.role import Context, Problem, Role
+from streamer.worker.reader import Incoming
+from streamer.worker.role import Problem, Role
 from streamer.worker.summary import publish
+from streamer.worker.topics import Topics
 
 log = structlog.get_logger()
 
@@ -33,8 +34,8 @@ def as_entry(record: Incoming) -> Entry:
 class Follower(Role):
     name = "follower"
 
-    def __init__(self, context: Context, embedder: Embedder, folder: Path) -> None:
-        super().__init__(context)
+    def __init__(self, settings: Settings, topics: Topics, embedder: Embedder, folder: Path) -> None:
+        super().__init__(settings, topics)
         generation = generation_of(embedder.fingerprint)
         self.log = log_of(self.topics, generation)
         check_log(self.topics, self.log)
@@ -58,9 +59,7 @@ class Follower(Role):
             return self._moved.wait_for(lambda: self.replica.offset >= offset, seconds)
 
     def serve(self) -> None:
-        with closing(self.kafka.consumer("replica")) as consumer:
-            reader = Reader(consumer, self.log.name)
-            reader.start([0], {0: self.replica.offset})
+        with self.topics.reading(self.log, "replica", {0: self.replica.offset}) as reader:
             while self.running():
                 entries = [as_entry(record) for record in reader.read(_BATCH, 0.1)]
                 if reader.positions[0] < self.replica.offset:

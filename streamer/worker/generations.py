@@ -17,7 +17,6 @@ from streamer.errors import Stop
 from streamer.learning.join import in_generation, with_vectors
 from streamer.learning.updates import Update, generation_of, read_update
 from streamer.worker.notebook import Notebook
-from streamer.worker.reader import Reader
 from streamer.worker.topics import Topic, Topics
 from streamer.worker.writer import Outgoing, Progress, Writer
 
@@ -72,9 +71,7 @@ def migrate(topics: Topics, source: Topic, embedder: Embedder, on_progress: Call
 
 def _batches(topics: Topics, source: Topic, on_progress: Callable[[int, int], None]) -> Iterator[list[Update]]:
     """To the live end: short of it, compaction could have removed a key's only record before that point."""
-    with closing(topics.kafka.consumer("migrate")) as consumer:
-        reader = Reader(consumer, source.name)
-        reader.start([0], {})
+    with topics.reading(source, "migrate") as reader:
         caught_up = False
         while not caught_up:
             batch, ends = [], topics.ends(source)

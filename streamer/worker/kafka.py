@@ -42,7 +42,7 @@ def stop_if_denied(error: KafkaError, doing: str) -> None:
 class Kafka:
     """Connects when it is made, so that a wrong address or password is the first error that anyone sees."""
 
-    def __init__(self, settings: KafkaSettings, client_id: str = "streamer") -> None:
+    def __init__(self, settings: KafkaSettings, client_id: str) -> None:
         self.settings = settings
         self._client_id = client_id
         self._last_error: KafkaError | None = None

@@ -17,13 +17,15 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from streamer.errors import Reject
 from streamer.events import LABELS, Decision, ReviewRequest
+from streamer.settings import Settings
 from streamer.worker import metrics
 from streamer.worker.follower import Follower
 from streamer.worker.kafka import LABELERS
 from streamer.worker.lanes import Fuse, Job, Lanes
 from streamer.worker.pipeline import Pipeline
 from streamer.worker.reader import Reader
-from streamer.worker.role import Context, Problem, Role
+from streamer.worker.role import Problem, Role
+from streamer.worker.topics import Topics
 from streamer.worker.writer import REDRIVEN, Outgoing, Progress, Redo, Writer, dead_letter
 
 log = structlog.get_logger()
@@ -40,8 +42,10 @@ _DRAIN_SHARE = 0.6  # of the shutdown deadline; the rest is for the commit and t
 class Labeler(Role):
     name = "labeler"
 
-    def __init__(self, context: Context, follower: Follower, pipeline: Pipeline, worker_id: str) -> None:
-        super().__init__(context)
+    def __init__(
+        self, settings: Settings, topics: Topics, follower: Follower, pipeline: Pipeline, worker_id: str
+    ) -> None:
+        super().__init__(settings, topics)
         self._follower = follower
         self._pipeline = pipeline
         self._worker_id = worker_id

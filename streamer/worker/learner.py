@@ -24,6 +24,7 @@ from streamer.errors import Reject
 from streamer.events import Decision, ExpertLabel, parse
 from streamer.learning.join import Joiner, Versioned, version_of
 from streamer.learning.ledger import Ledger, Place, Sighting, discard
+from streamer.settings import Settings
 from streamer.worker import metrics
 from streamer.worker.archive import Archive
 from streamer.worker.follower import Follower
@@ -31,9 +32,9 @@ from streamer.worker.generations import labels_group
 from streamer.worker.kafka import LEARNERS, Reconnect
 from streamer.worker.notebook import Notebook
 from streamer.worker.reader import Incoming, Reader
-from streamer.worker.role import Context, Role
+from streamer.worker.role import Role
 from streamer.worker.summary import summarise
-from streamer.worker.topics import Topic
+from streamer.worker.topics import Topic, Topics
 from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
 
 log = structlog.get_logger()
@@ -47,8 +48,10 @@ _RENEWAL_SECONDS = 3_600  # Kafka forgets an offset that has not been committed 
 class Learner(Role):
     name = "learner"
 
-    def __init__(self, context: Context, follower: Follower, embedder: Embedder, ledger_path: Path) -> None:
-        super().__init__(context)
+    def __init__(
+        self, settings: Settings, topics: Topics, follower: Follower, embedder: Embedder, ledger_path: Path
+    ) -> None:
+        super().__init__(settings, topics)
         self._follower = follower
         self._window = timedelta(days=self.settings.worker.join_window_days)
         self._joiner = Joiner(follower.replica, embedder, self._window)
@@ -91,13 +94,11 @@ class Learner(Role):
         ledger = stack.enter_context(closing(Ledger(self._ledger_path, identity, self._window)))
         archive = stack.enter_context(closing(Archive(self.kafka, topics.decisions.name)))
         group = labels_group(self._follower.log_id)
-        decisions = Reader(stack.enter_context(closing(self.kafka.consumer("ledger"))), topics.decisions.name)
-        labels = Reader(stack.enter_context(closing(self.kafka.consumer(group))), topics.labels.name)
         # What has aged out since this ledger was last used is no loss: other learners have read it.
-        oldest = topics.starts(topics.decisions)
-        decisions.start(list(oldest), {p: max(start, ledger.offsets.get(p, 0)) for p, start in oldest.items()})
-        partitions = topics.partitions(topics.labels)
-        labels.start(partitions, topics.committed(group, topics.labels, partitions, stable=True))
+        starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
+        decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
+        committed = topics.committed(group, topics.labels, topics.partitions(topics.labels), stable=True)
+        labels = stack.enter_context(topics.reading(topics.labels, group, committed))
         backlog = topics.ends(topics.decisions)
         self._inputs = {"labels": (topics.labels, labels), "decisions": (topics.decisions, decisions)}
         metrics.learner_active.set(1)

@@ -47,14 +47,13 @@ def current_replica(topics: Topics, settings: Settings, embedder: Embedder) -> I
     generation = generation_of(embedder.fingerprint)
     log = log_of(topics, generation)
     ends = topics.ends(log)
-    with TemporaryDirectory(prefix="streamer-") as name, closing(topics.kafka.consumer("explain")) as consumer:
+    with TemporaryDirectory(prefix="streamer-") as name:
         _borrow_checkpoint(settings.state.dir, Path(name))
         with closing(Replica(settings, embedder.dimension, generation, topics.id(log), Path(name))) as replica:
-            reader = Reader(consumer, log.name)
-            reader.start([0], {0: replica.offset})
-            entries = map(as_entry, reader.read_to(ends))
-            while batch := list(islice(entries, 1_000)):
-                replica.apply(batch)
+            with topics.reading(log, "explain", {0: replica.offset}) as reader:
+                entries = map(as_entry, reader.read_to(ends))
+                while batch := list(islice(entries, 1_000)):
+                    replica.apply(batch)
             replica.skip_to(ends[0])
             replica.refit()
             yield replica

@@ -1,12 +1,10 @@
 """A few small facts that commands leave for each other, on a compacted topic."""
 
-from contextlib import closing
 from typing import Any
 
 import orjson
 
 from streamer.errors import Stop
-from streamer.worker.reader import Reader
 from streamer.worker.topics import Topic, Topics
 from streamer.worker.writer import Outgoing
 
@@ -25,9 +23,7 @@ class Notebook:
         """The latest facts under each key, in the order that the keys were first written."""
         if self.topic.name not in self._topics.existing():
             return {}
-        with closing(self._topics.kafka.consumer("notebook")) as consumer:
-            reader = Reader(consumer, self.topic.name)
-            reader.start([0], {})
+        with self._topics.reading(self.topic, "notebook") as reader:
             latest = {r.key: r.value for r in reader.read_to(self._topics.ends(self.topic, settled=False))}
         entries = {key.decode(): orjson.loads(value) for key, value in latest.items() if key and value}
         if any(facts["schema_version"] > SCHEMA_VERSION for facts in entries.values()):

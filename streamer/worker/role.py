@@ -4,7 +4,6 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import structlog
@@ -12,7 +11,7 @@ from confluent_kafka import KafkaException
 
 from streamer.settings import Settings
 from streamer.worker import metrics
-from streamer.worker.kafka import Kafka, Reconnect, stop_if_denied
+from streamer.worker.kafka import Reconnect, stop_if_denied
 from streamer.worker.topics import Topics
 
 log = structlog.get_logger()
@@ -25,18 +24,11 @@ class Problem(NamedTuple):
     restart_may_help: bool = False
 
 
-@dataclass(frozen=True)
-class Context:
-    settings: Settings
-    kafka: Kafka
-    topics: Topics
-
-
 class Role(ABC):
     name: str
 
-    def __init__(self, context: Context) -> None:
-        self.settings, self.kafka, self.topics = context.settings, context.kafka, context.topics
+    def __init__(self, settings: Settings, topics: Topics) -> None:
+        self.settings, self.kafka, self.topics = settings, topics.kafka, topics
         self.stopping = threading.Event()
         self._last_turn = time.monotonic()
 

@@ -27,11 +27,10 @@ from streamer.settings import Settings
 from streamer.worker.dangers import dangers
 from streamer.worker.follower import Follower
 from streamer.worker.home import Home
-from streamer.worker.kafka import Kafka
 from streamer.worker.labeler import Labeler
 from streamer.worker.learner import Learner
 from streamer.worker.pipeline import Pipeline
-from streamer.worker.role import Context, Problem, Role
+from streamer.worker.role import Problem, Role
 from streamer.worker.server import serve_http
 from streamer.worker.spending import Spending
 from streamer.worker.topics import Topics
@@ -80,24 +79,23 @@ class Service:
     def _start(self) -> None:
         settings = self._settings
         backend = make_backend(settings) if self._wanted != "learner" else None
-        kafka = Kafka(settings.kafka, f"streamer-{socket.gethostname()}-{self._home.path.name}")
-        context = Context(settings, kafka, Topics(kafka, settings))
-        context.topics.ensure(*context.topics.all)
+        topics = Topics(settings, f"streamer-{socket.gethostname()}-{self._home.path.name}")
+        topics.ensure(*topics.all)
         embedder = make_embedder(settings.embedder)
         # Our matrices are small: BLAS threads would only spin on the cores that the models need.
         threadpool_limits(1, user_api="blas")
-        follower = Follower(context, embedder, self._home.replica)
-        for danger in dangers(context.topics, settings, follower.log):
+        follower = Follower(settings, topics, embedder, self._home.replica)
+        for danger in dangers(topics, settings, follower.log):
             log.warning(danger)
         roles: list[Role] = [follower]
         if self._wanted != "labeler":
-            roles.append(Learner(context, follower, embedder, self._home.ledger))
+            roles.append(Learner(settings, topics, follower, embedder, self._home.ledger))
         if backend:
             pipeline = Pipeline(settings, embedder, Decider(settings, follower.replica), backend)
             self._spending = Spending(pipeline.caller.budget, self._home.spending)
             self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
-            roles.append(Labeler(context, follower, pipeline, self._home.worker_id))
+            roles.append(Labeler(settings, topics, follower, pipeline, self._home.worker_id))
         # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
         gc.freeze()
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]

@@ -1,7 +1,8 @@
 """The topics: their names, how they are created, and what the broker says about them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,10 +20,11 @@ from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, Resource
 from streamer.errors import Stop
 from streamer.settings import Settings
 from streamer.worker.kafka import MAX_MESSAGE_BYTES, Kafka, stop_if_denied
+from streamer.worker.reader import Reader
 
 log = structlog.get_logger()
 
-_DAY_MS = 86_400_000
+DAY_MS = 86_400_000
 _TIMEOUT = 10.0
 _OPEN_TRANSACTION_SECONDS = 45
 
@@ -41,10 +43,10 @@ class Member(NamedTuple):
 
 
 class Topics:
-    def __init__(self, kafka: Kafka, settings: Settings) -> None:
-        self.kafka = kafka
+    def __init__(self, settings: Settings, client_id: str = "streamer") -> None:
+        self.kafka = Kafka(settings.kafka, client_id)
         prefix, partitions = settings.kafka.prefix, settings.kafka.partitions
-        twice_the_window = str(round(2 * settings.worker.join_window_days * _DAY_MS))
+        twice_the_window = str(round(2 * settings.worker.join_window_days * DAY_MS))
         self.events = Topic(settings.input.topic or prefix + "query-ad-events", partitions, {})
         self.labels = Topic(prefix + "expert-labels", partitions, {"retention.ms": "-1"})
         self.decisions = Topic(prefix + "labeled-events", partitions, {"retention.ms": twice_the_window})
@@ -59,6 +61,14 @@ class Topics:
 
     def compacted(self, name: str) -> Topic:
         return Topic(self.kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})
+
+    @contextmanager
+    def reading(self, topic: Topic, group: str, offsets: Mapping[int, int] | None = None) -> Iterator[Reader]:
+        """Every partition, from its offset or else its beginning. It joins no group."""
+        with closing(self.kafka.consumer(group)) as consumer:
+            reader = Reader(consumer, topic.name)
+            reader.start(self.partitions(topic), offsets or {})
+            yield reader
 
     def existing(self) -> set[str]:
         return set(self.kafka.admin.list_topics(timeout=_TIMEOUT).topics)
@@ -126,10 +136,6 @@ class Topics:
             Member(one.client_id, one.host.lstrip("/"), sorted(p.partition for p in one.assignment.topic_partitions))
             for one in future.result().members
         )
-
-    def replicas(self, topic: Topic) -> int:
-        partitions = self.kafka.admin.list_topics(topic.name, timeout=_TIMEOUT).topics[topic.name].partitions
-        return min(len(partition.replicas) for partition in partitions.values())
 
     def committed(self, group: str, topic: Topic, partitions: Iterable[int], *, stable: bool = False) -> dict[int, int]:
         """With `stable`, it waits for the transaction that a killed worker may have left open."""

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import tomllib
 
 import psutil
 import pytest
@@ -21,6 +22,11 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "evaluate" in result.stdout
     assert not imported & {"torch", "transformers", "faiss", "openai", "sklearn", "scipy", "pyarrow"}
+
+
+def test_the_version_is_the_packages():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert subprocess.check_output([*STREAMER, "--version"], text=True) == f"streamer {version}\n"
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,12 @@ import urllib.error
 import urllib.request
 import uuid
 from collections import defaultdict
-from contextlib import closing
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamer.cli.broker import free_port
 from streamer.settings import Settings
-from streamer.worker.kafka import Kafka
 from streamer.worker.reader import Reader
 from streamer.worker.topics import Topics
 from tests.support.fakes import shop
@@ -90,8 +88,8 @@ class Cluster:
         self.prefix = f"t{uuid.uuid4().hex[:8]}."
         given = {"bootstrap_servers": address, "prefix": self.prefix, "partitions": partitions, "connect_seconds": 90}
         self.settings = Settings(kafka=given | {"properties": properties or {}})
-        self.kafka = Kafka(self.settings.kafka)
-        self.topics = Topics(self.kafka, self.settings)
+        self.topics = Topics(self.settings)
+        self.kafka = self.topics.kafka
         self.topics.ensure(*self.topics.all)
         self.producer = self.kafka.producer()
         self._defaults = {f"kafka__{name}": value for name, value in given.items()} | {
@@ -162,9 +160,7 @@ class Cluster:
     def model_log(self, topic=None):
         """The last record of each key, as compaction would leave it."""
         topic = topic or self.topics.log
-        with closing(self.kafka.consumer("test")) as consumer:
-            reader = Reader(consumer, topic.name)
-            reader.start([0], {})
+        with self.topics.reading(topic, "test") as reader:
             return {record.key.decode(): json.loads(record.value) for record in reader.read_to(self.topics.ends(topic))}
 
     def all_committed(self):

@@ -15,10 +15,10 @@ from typing import Annotated
 import typer
 
 from streamer.cli.broker import HOST, free_port, prepare
-from streamer.cli.common import Columns, Encoding, LabelValues, mapping, start, stderr
+from streamer.cli.common import Columns, Encoding, LabelValues, layout_of, start, stderr
 from streamer.errors import Stop
 from streamer.events import LABELS, ExpertLabel
-from streamer.files.table import Layout, Table
+from streamer.files.table import Table
 
 _SAMPLE = Path(__file__).with_name("pairs.tsv")
 _MOST_ROWS = 3_000
@@ -38,8 +38,7 @@ def demo(
     """Run the whole loop here: Kafka, a worker with a small local LLM, events and late expert labels."""
     from streamer.cli.demo.traffic import Traffic
 
-    layout = Layout(mapping("--column", column), mapping("--label-value", label_value), encoding=encoding)
-    seeds, stream = _split(Table(data or _SAMPLE, layout))
+    seeds, stream = _split(Table(data or _SAMPLE, layout_of(column, label_value, encoding)))
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import time
 import urllib.request
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -12,7 +12,6 @@ from streamer.cli.demo.board import Board
 from streamer.cli.send import Sender, encode
 from streamer.events import Decision, Event, ExpertLabel
 from streamer.settings import Settings
-from streamer.worker.kafka import Kafka
 from streamer.worker.reader import Reader
 from streamer.worker.topics import Topics
 
@@ -30,19 +29,16 @@ class Traffic:
 
     def run(self, seeds: list[ExpertLabel], stream: list[ExpertLabel], seconds: float) -> None:
         with self._board.showing(seeds + stream):
-            kafka = Kafka(self._settings.kafka)
-            topics = Topics(kafka, self._settings)
+            topics = Topics(self._settings)
             topics.ensure(*topics.all)
-            self._events, self._labels = Sender(kafka, topics.events.name), Sender(kafka, topics.labels.name)
+            self._events, self._labels = (Sender(topics.kafka, one.name) for one in (topics.events, topics.labels))
             for seed in seeds:
                 self._labels.send(seed.event_id, encode(seed, {"labeled_at"}))
             self._labels.flush()
             self._board.say(f"Seeding the pool with {len(seeds):,} pairs. The first run downloads the models.")
             while self._board.pool < len(seeds):
                 self._watch(0.2)
-            with closing(kafka.consumer("demo")) as consumer:
-                reader = Reader(consumer, topics.decisions.name)
-                reader.start(topics.partitions(topics.decisions), {})
+            with topics.reading(topics.decisions, "demo") as reader:
                 self._board.say(f"Streaming events. Each one's expert label follows {_EXPERT_DELAY_SECONDS} s later.")
                 self._stream(reader, deque(stream), time.monotonic() + seconds)
             self._board.say("Done. The README shows how to run a worker on your own stream.")
