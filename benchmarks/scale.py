@@ -25,7 +25,7 @@ from tests.support.waiting import until
 _CHUNK = 5_000
 _TARGETS = 1_024
 _BATCH = 8  # as in the worker
-_BUILT_AT = 0.87  # of the pool: midway between two rebuilds of the index
+_BUILT_AT = 0.91  # of the pool: just before the index's next rebuild, when a restart is slowest
 
 
 class Space:
@@ -64,8 +64,7 @@ def fill(replica, space, numbers):
 def flat_search(pool, label, vectors, count):
     """The exact neighbours, and the seconds that one batch took on all cores and on one."""
     index = VectorIndex.exact(pool.dimension)
-    while pool.feed(index, label):
-        pass
+    pool.fill(index, label)
     with Stopwatch() as on_all:
         found = index.search(joined(vectors), count)
     with threadpool_limits(1), Stopwatch() as on_one:

@@ -92,23 +92,23 @@ class Pool:
 
     def index_new(self) -> None:
         for label, index in self.indexes.items():
-            while self.feed(index, label):
-                pass
+            self.fill(index, label)
 
-    def feed(self, index: VectorIndex, label: Label) -> bool:
-        """Add one chunk of the members that `index` lacks, and say whether more may remain."""
-        with self.lock:
-            members = self.after(index.last_id, label, _CHUNK)
-        if members:
-            index.add([member.slot for member in members], joined(self.vectors(members)))
-        return len(members) == _CHUNK
+    def fill(self, index: VectorIndex, label: Label) -> None:
+        """Add the members that `index` lacks. It takes the lock itself, and only to read each chunk."""
+        while True:
+            with self.lock:
+                members = self.after(index.last_id, label, _CHUNK)
+            if members:
+                index.add([member.slot for member in members], joined(self.vectors(members)))
+            if len(members) < _CHUNK:
+                return
 
     def use(self, label: Label, index: VectorIndex) -> None:
         if gpu_available():
             index.move_to_gpu()
         with self.lock:
-            while self.feed(index, label):
-                pass
+            self.fill(index, label)
             self.indexes[label] = index
 
     def vectors(self, members: Sequence[Member]) -> Floats:

@@ -5,6 +5,7 @@ A saved index holds log offsets, so it stays valid for its log whatever checkpoi
 
 import hashlib
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from streamer.vectors import Floats, joined
 log = structlog.get_logger()
 
 # A restart adds whatever came after the last rebuild, so growth between rebuilds bounds its time.
-_GROWTH = 1.3
+_GROWTH = 1.1
 _DEPARTED_SHARE = 0.2
 _TUNING_SAMPLE = _CHUNK = 250
 _FORMAT = "index-v1"
@@ -29,8 +30,9 @@ class IndexUpkeep:
         self._pool = pool
         self._folder = folder
         self._exact_up_to = exact_up_to
-        for label in LABELS:
-            pool.use(label, self._load(label) or VectorIndex.exact(pool.dimension))
+        with ThreadPoolExecutor() as threads:
+            for label, index in zip(LABELS, threads.map(self._restore, LABELS), strict=True):
+                pool.use(label, index)
 
     def rebuild_due(self) -> None:
         """Slow, and meant for a thread of its own: it holds the pool's lock only for moments."""
@@ -42,13 +44,17 @@ class IndexUpkeep:
             if outgrown or churned:
                 self._rebuild(label, size)
 
+    def _restore(self, label: Label) -> VectorIndex:
+        index = self._load(label) or VectorIndex.exact(self._pool.dimension)
+        self._pool.fill(index, label)
+        return index
+
     def _rebuild(self, label: Label, size: int) -> None:
         if exact := size <= self._exact_up_to:
             index = VectorIndex.exact(self._pool.dimension)
         else:
             index = VectorIndex.approximate(self._sample(label, VectorIndex.sample_size(size)), size)
-        while self._pool.feed(index, label):
-            pass
+        self._pool.fill(index, label)
         recall = 1 if exact else index.tune(self._sample(label, _TUNING_SAMPLE))
         index.built_size = len(index)
         self._save(label, index)
