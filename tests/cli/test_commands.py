@@ -91,7 +91,9 @@ def test_the_broker_listens_on_loopback_only_and_names_a_taken_port(tmp_path):
 def test_the_demo_labels_and_learns_and_leaves_nothing_behind(interrupted, monkeypatch, tmp_path):
     monkeypatch.setenv("STREAMER_LLM__MODEL", "google/flan-t5-small")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with subprocess.Popen([*STREAMER, "demo", "--seconds", "3"], stdout=subprocess.PIPE, text=True) as demo:
+    as_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    command = [*as_background_job, *STREAMER, "demo", "--seconds", "3"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
             output = demo.stdout.readline() + demo.stdout.readline()
             children = psutil.Process(demo.pid).children(recursive=True)

@@ -39,7 +39,7 @@ def demo(
     from streamer.cli.demo.traffic import Traffic
 
     seeds, stream = _split(Table(data or _SAMPLE, layout_of(column, label_value, encoding)))
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a script's background job inherits SIGINT ignored
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-demo-")))
