@@ -48,7 +48,7 @@ def slots(seconds: float = 40, contenders: str = "streamer:32,streamer:256,loop:
                 yield {"contender": name, "slots": count, "busy": busy / int(count), "calls_a_second": calls}
 
 
-def scaling(seconds: float = 20):
+def scaling(seconds: float = 60):
     """Events a second from 1, 2 and 4 workers, each bound by its 8 LLM slots at 400 ms."""
     with broker() as address, rig(address, 0.4, partitions=4) as made:
         workers, alone = [made.seeded_worker(llm__concurrency=8)], None
