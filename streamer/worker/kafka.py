@@ -3,8 +3,11 @@
 import logging
 import re
 import time
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
+from cachetools.func import ttl_cache
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
@@ -19,8 +22,7 @@ LEARNERS = "learners"
 
 # A consumer's property given to a producer, and a new broker's first moments: neither calls for anything.
 _NOISE = re.compile("CONFWARN|Coordinator load in progress")
-_library_log = logging.getLogger("librdkafka")
-_library_log.addFilter(lambda record: not _NOISE.search(record.getMessage()))
+_CLIENT_AND_TIMING = re.compile(r"\[\S+\] | \(after .*")
 
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -28,6 +30,21 @@ _DENIED = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+
+
+@ttl_cache(ttl=10)
+def _recent_repeats(gist: str) -> Iterator[int]:
+    return count()
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """While a broker is down, every client reports each attempt to reach it: some twenty lines a second."""
+    message = record.getMessage()
+    return not _NOISE.search(message) and not next(_recent_repeats(_CLIENT_AND_TIMING.sub("", message)))
+
+
+_library_log = logging.getLogger("librdkafka")
+_library_log.addFilter(_worth_logging)
 
 
 class Reconnect(Exception):
