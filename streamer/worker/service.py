@@ -60,7 +60,7 @@ class Service:
         self._home = Home(self._settings.state.dir)
         serve_http(self._settings.metrics, self._problems)
         self._spawn("start", self._start)
-        failure = self._ending.get()
+        failure = self._wait_for_ending()
         log.info("stopping")
         self._shut_down(time.monotonic() + self._settings.worker.shutdown_seconds)
         while not failure and not self._ending.empty():
@@ -75,6 +75,12 @@ class Service:
             )
         if failure:
             raise failure
+
+    def _wait_for_ending(self) -> BaseException | None:
+        # A signal may be delivered to any thread, but its handler runs only once this one wakes.
+        while True:
+            with suppress(queue.Empty):
+                return self._ending.get(timeout=0.2)
 
     def _start(self) -> None:
         settings = self._settings

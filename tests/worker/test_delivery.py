@@ -1,9 +1,12 @@
 """Every event gives exactly one label or one dead letter, in order."""
 
+import os
 import random
 import signal
+import sys
 import time
 
+import psutil
 import pytest
 from confluent_kafka import TopicPartition
 
@@ -156,3 +159,14 @@ def test_a_paused_partition_that_comes_back_resumes_where_its_other_owner_stoppe
     cluster.send_events(events(30, "later"))
     until(cluster.all_committed)
     assert audit(cluster) == CLEAN
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes a thread's id for a process's")
+def test_sigterm_stops_the_worker_whichever_thread_the_kernel_gives_it_to(cluster):
+    cluster.seed()
+    worker = cluster.start().ready()
+    other_threads = sorted(
+        {thread.id for thread in psutil.Process(worker.process.pid).threads()} - {worker.process.pid}
+    )
+    os.kill(other_threads[0], signal.SIGTERM)
+    assert worker.process.wait(40) == 0
