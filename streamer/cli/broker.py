@@ -34,7 +34,13 @@ def broker(
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
+    """A port for a server that has yet to start.
+
+    Hanging up on a caller leaves the port in TIME_WAIT. For that minute the kernel gives it to nobody who asks for any
+    port, yet a server that asks for this one can have it.
+    """
+    with socket.create_server((HOST, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 

@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 import subprocess
 import sys
 import tomllib
@@ -29,18 +30,14 @@ def test_the_version_is_the_packages():
     assert subprocess.check_output([*STREAMER, "--version"], text=True) == f"streamer {version}\n"
 
 
-@pytest.mark.parametrize(
-    ("settings", "said"),
-    [
+def test_a_bad_setting_stops_start_up(cluster):
+    for settings, said in [
         ({"llm__concurrency": 0}, "STREAMER_LLM__CONCURRENCY"),
         ({"kafka__properties__lingr_ms": 5}, "lingr.ms"),
         ({"kafka__bootstrap_servers": f"127.0.0.1:{free_port()}", "kafka__connect_seconds": 1}, "cannot reach Kafka"),
-    ],
-    ids=["value", "property", "address"],
-)
-def test_a_bad_setting_stops_start_up(cluster, settings, said):
-    result = cluster.command("run", state__dir=cluster.folder, metrics__port=0, **settings)
-    assert (result.returncode, said in result.stderr, "Traceback" in result.stderr) == (1, True, False)
+    ]:
+        result = cluster.command("run", state__dir=cluster.folder, metrics__port=0, **settings)
+        assert (result.returncode, said in result.stderr, "Traceback" in result.stderr) == (1, True, False), said
 
 
 def test_send_delivers_the_good_rows_and_reports_the_rest(cluster, tmp_path):
@@ -72,6 +69,16 @@ def test_the_examples_work_with_a_worker(cluster):
         finally:
             consumer.kill()
     worker.reaches("model_records", 1, state="rewarded")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems hand out ports in turn")
+def test_a_free_port_is_given_to_nobody_else_while_its_server_starts():
+    promised = [free_port() for _ in range(200)]
+    for _ in range(2_000):
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            assert other.getsockname()[1] not in promised
+    for port in promised:
+        socket.create_server(("127.0.0.1", port)).close()
 
 
 def test_the_broker_listens_on_loopback_only_and_names_a_taken_port(tmp_path):
