@@ -81,6 +81,7 @@ def test_known_and_repeated_pairs_cost_no_call_and_earn_no_reward(cluster, llm):
     cluster.seed()
     known = shop(20, "seed")[0]
     worker = cluster.start().ready()
+    worker.reaches("pool_size", 20)
     llm.delay = lambda ad: 0.3
     repeats = [event("first") | {"event_id": f"r{n}"} for n in range(3)]
     cluster.send_events(

@@ -40,7 +40,7 @@ def test_a_learner_takes_over_from_an_empty_disk_a_stale_one_and_a_corrupt_one(c
     behind = cluster.start(state=stale)
     judge(cluster, range(20, 25))
     behind.reaches("model_records", 25, state="rewarded")
-    assert behind.metric("expert_labels_total") == 5
+    behind.reaches("expert_labels_total", 5)
     digest = behind.metric("model_digest")
     behind.stop()
 
