@@ -86,7 +86,7 @@ def test_the_broker_listens_on_loopback_only_and_names_a_taken_port(tmp_path):
     command = [*STREAMER, "broker", "--port", str(port), "--data-dir", tmp_path / "données"]
     with subprocess.Popen(command) as broker:
         try:
-            until(lambda: listening(port) or broker.poll() is not None, 200)
+            until(lambda: listening(port) or broker.poll() is not None)
             sockets = psutil.Process(broker.pid).net_connections()
             assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
             assert "another --port" in subprocess.run(command, capture_output=True, text=True).stderr

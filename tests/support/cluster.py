@@ -17,7 +17,7 @@ from streamer.settings import Settings
 from streamer.worker.reader import Reader
 from streamer.worker.topics import Topics
 from tests.support.fakes import shop
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 ROOT = Path(__file__).parents[2]
 
@@ -73,9 +73,12 @@ class Worker:
         until(lambda: self.get("/readyz")[0] == 200, what="readiness")
         return self
 
+    def exit_code(self):
+        return self.process.wait(PATIENCE)
+
     def stop(self):
         self.process.terminate()
-        return self.process.wait(60)
+        return self.exit_code()
 
     def kill(self):
         self.process.kill()
@@ -117,7 +120,7 @@ class Cluster:
     def command(self, *arguments, toy_embedder=False, **settings):
         command = [sys.executable, "-m", "tests.support.toy" if toy_embedder else "streamer", *map(str, arguments)]
         return subprocess.run(
-            command, env=self.environment(**settings), cwd=ROOT, capture_output=True, text=True, timeout=200
+            command, env=self.environment(**settings), cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE
         )
 
     def send(self, topic, records, keyed=True, **options):
@@ -125,7 +128,7 @@ class Cluster:
             key = str(record["event_id"]) if keyed and isinstance(record, dict) and "event_id" in record else None
             value = json.dumps(record) if isinstance(record, dict) else record
             self.producer.produce(topic.name, value, **{"key": key} | options)
-        assert self.producer.flush(90) == 0
+        assert self.producer.flush(PATIENCE) == 0
 
     def send_events(self, records, **options):
         self.send(self.topics.events, records, **options)

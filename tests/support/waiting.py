@@ -1,8 +1,11 @@
 import time
 
+# Seconds. It only stops a hang, and leaves room for a crowded machine: no test measures speed.
+PATIENCE = 200
 
-def until(condition, seconds=90, what=None):
-    """The first truthy result. The limit only stops a hang: no test measures speed."""
+
+def until(condition, seconds=PATIENCE, what=None):
+    """The first truthy result."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:

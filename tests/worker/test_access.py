@@ -84,12 +84,12 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         assert "certificate" in untrusted.stderr
 
         hidden = cluster.start(**login())
-        assert hidden.process.wait(90) == 1
+        assert hidden.exit_code() == 1
         assert f"cannot be created: {cluster.topics.events.name}" in hidden.log
 
         grant(ACLS[:-1])
         no_transactions = cluster.start(**login())
-        assert no_transactions.process.wait(90) == 1
+        assert no_transactions.exit_code() == 1
         assert "TRANSACTIONAL_ID_AUTHORIZATION_FAILED" in no_transactions.log
 
         grant(ACLS[-1:])

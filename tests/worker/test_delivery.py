@@ -82,7 +82,7 @@ def test_sigterm_commits_the_calls_in_flight(cluster, llm):
     time.sleep(0.5)
     llm.holds = lambda ad: False
 
-    assert worker.process.wait(60) == 0
+    assert worker.exit_code() == 0
     assert cluster.all_committed()
     assert audit(cluster) == CLEAN
     assert "checkpoint written" in worker.log
@@ -169,4 +169,4 @@ def test_sigterm_stops_the_worker_whichever_thread_the_kernel_gives_it_to(cluste
         {thread.id for thread in psutil.Process(worker.process.pid).threads()} - {worker.process.pid}
     )
     os.kill(other_threads[0], signal.SIGTERM)
-    assert worker.process.wait(40) == 0
+    assert worker.exit_code() == 0

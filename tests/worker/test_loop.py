@@ -18,7 +18,7 @@ def test_seed_label_learn_and_restart_with_the_real_commands_and_embedder(cluste
     for name, cases in (("pool", pool), ("train", train)):
         (tmp_path / f"{name}.jsonl").write_text("".join(json.dumps(as_label(case)) + "\n" for case in cases))
     worker = cluster.start(real=True)
-    until(lambda: "waiting for a pool of 3 relevant and 3 irrelevant" in worker.get("/readyz")[1], 200)
+    until(lambda: "waiting for a pool of 3 relevant and 3 irrelevant" in worker.get("/readyz")[1])
     assert (worker.get("/readyz")[0], worker.get("/healthz")[0]) == (503, 200)
 
     assert cluster.command("send", "labels", tmp_path / "pool.jsonl").returncode == 0

@@ -64,7 +64,7 @@ def test_a_row_that_goes_bad_under_a_running_worker_costs_a_restart(cluster):
         db.create_function("checksum", -1, lambda *_: None, deterministic=True)
         db.executescript("UPDATE pool SET ad = 'damaged'")
     cluster.send_events(events(3))
-    assert worker.process.wait(90) == 1
+    assert worker.exit_code() == 1
     assert "the checkpoint is corrupt" in worker.log
     assert cluster.decisions() == []
     cluster.start(state=worker.state)
@@ -89,11 +89,11 @@ def test_another_embedder_is_refused_and_a_recreated_log_is_rebuilt(cluster):
     digest = worker.metric("model_digest")
 
     other = cluster.start(TEST_EMBEDDER="other")
-    assert other.process.wait(90) == 1
+    assert other.exit_code() == 1
     assert "built with another embedder" in other.log
 
     cluster.kafka.admin.delete_topics([cluster.topics.log.name])[cluster.topics.log.name].result()
-    assert worker.process.wait(90) == 1
+    assert worker.exit_code() == 1
     again = cluster.start(state=worker.state)
     again.reaches("model_records", 5, state="rewarded")
     assert "recreated" in again.log
@@ -103,7 +103,7 @@ def test_another_embedder_is_refused_and_a_recreated_log_is_rebuilt(cluster):
 def test_a_full_disk_stops_the_worker_with_advice_and_loses_nothing(cluster):
     cluster.seed(2_000)
     worker = cluster.start(TEST_DISK_BYTES=400_000, state__checkpoint_seconds=0.1)
-    assert worker.process.wait(90) == 1
+    assert worker.exit_code() == 1
     assert "If the disk is full" in worker.log
     assert "Traceback" not in worker.log
     cluster.start(state=worker.state).reaches("pool_size", 2_000)
@@ -112,7 +112,7 @@ def test_a_full_disk_stops_the_worker_with_advice_and_loses_nothing(cluster):
 def test_a_log_that_would_lose_the_model_is_refused_and_one_that_lost_records_is_counted(cluster):
     cluster.topics.ensure(Topic("expiring." + cluster.topics.log.name, 1, {"retention.ms": "1000"}))
     refused = cluster.start(kafka__prefix="expiring." + cluster.prefix)
-    assert refused.process.wait(90) == 1
+    assert refused.exit_code() == 1
     assert "cleanup.policy to compact" in refused.log
 
     cut = Topic("cut." + cluster.topics.log.name, 1, {"retention.ms": "-1"})
