@@ -4,13 +4,14 @@ from contextlib import aclosing
 import pytest
 from aiohttp import web
 
+from streamer.cli.broker import free_port
 from streamer.errors import AskAgain, Pause, Reject, Retry, Stop
 from streamer.events import Pair
 from streamer.labeling.backend import make_backend
 from streamer.labeling.caller import Caller
 from streamer.labeling.prompt import wording_for
 from streamer.settings import Settings
-from tests.support.stub_llm import StubLlm, chance_for, completion, error
+from tests.support.stub_llm import chance_for, completion, error
 
 PROMPT = wording_for(Settings()).prompt(Pair("query", "secret ad"))
 
@@ -91,10 +92,8 @@ def test_a_silent_server_and_a_closed_port_are_retried(llm):
     llm.holds = lambda ad: True
     with pytest.raises(Retry, match="timeout"):
         ask(llm.url, timeout_seconds=0.2)
-    with StubLlm() as gone:
-        pass
     with pytest.raises(Retry, match="unreachable"):
-        ask(gone.url)
+        ask(f"http://127.0.0.1:{free_port()}/v1")
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_a_stalled_llm_and_a_rebalance_keep_buffers_bounded_and_partitions_resum
     cluster.send_events(events(400))
     first.reaches("buffered_events", 30)
     first.reaches("lag_events", 400)
-    second = cluster.start(worker__shutdown_seconds=3, **small)
+    second = cluster.start(worker__shutdown_seconds=3, llm__timeout_seconds=3_600, **small)
     until(lambda: second.metric("buffered_events"))
     assert max(first.metric("buffered_events"), second.metric("buffered_events")) <= 30
     assert llm.in_flight <= 8
