@@ -18,7 +18,8 @@ def start(made, name, precision, **settings):
         worker.reaches("model_records", len(warm_up), state="rewarded")
         return
     (made.folder / "pool.json").write_text(json.dumps(POOL))
-    own = {"PEER_PRECISION": precision, "PEER_POOL": made.folder / "pool.json", "state__dir": "", "metrics__port": 0}
+    own = {"PEER_PRECISION": precision, "PEER_POOL": made.folder / "pool.json"}
+    own |= {"state__dir": made.folder / "peer", "metrics__port": 0}
     environment = {name: value for name, value in made.environment(**own).items() if name != "OMP_NUM_THREADS"}
     made.workers.append(Worker([PEER_PYTHON, "-m", f"benchmarks.peers.{name}"], environment, made.folder / "peer.log"))
     made.rate(distinct(256, "warm"))

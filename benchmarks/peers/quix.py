@@ -1,6 +1,7 @@
 """The same job as a Quix Streams application, batched by a sink."""
 
 import json
+import os
 
 from quixstreams import Application
 from quixstreams.sinks import BatchingSink
@@ -15,7 +16,13 @@ class LabelingSink(BatchingSink):
         producer.flush()
 
 
-app = Application(SERVERS, consumer_group=PREFIX + "quix", auto_offset_reset="earliest", commit_every=BATCH)
+app = Application(
+    SERVERS,
+    consumer_group=PREFIX + "quix",
+    auto_offset_reset="earliest",
+    commit_every=BATCH,
+    state_dir=os.environ["STREAMER_STATE__DIR"],
+)
 labeler, producer = Labeler(), app.get_producer()
 app.dataframe(app.topic(PREFIX + "query-ad-events")).sink(LabelingSink())
 app.run()
