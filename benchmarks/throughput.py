@@ -26,7 +26,8 @@ def start(made, name, precision, **settings):
 
 
 def throughput(
-    events: int = 3_072, contenders: str = "streamer:auto,streamer:float32,loop:float32,quix:float32,loop:bfloat16"
+    events: int = 3_072,
+    contenders: str = "streamer:auto,streamer:float32,loop:float32,quix:float32,loop:bfloat16,quix:bfloat16",
 ):
     """Events a second with an instant LLM, from one partition."""
     with broker() as address:
