@@ -12,7 +12,7 @@ from streamer.cli.common import start
 SPEED = [
     *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding),
     *(latency.delay, latency.learning, latency.seeding),
-    *(scale.large_pool, endurance.ledger, endurance.learner, endurance.soak),
+    *(scale.large_pool, endurance.ledger, endurance.learner, endurance.repeats, endurance.soak),
 ]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -3,7 +3,7 @@
 import random
 import tempfile
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -11,6 +11,7 @@ import psutil
 from benchmarks.rig import POOL, Stopwatch, broker, rig
 from benchmarks.traffic import distinct
 from streamer.learning.ledger import Ledger, Place, Sighting
+from tests.support.fakes import bench_with, case, shop
 
 _MS_APART = 8.64  # 10 million a day
 
@@ -54,6 +55,26 @@ def learner(decisions: int = 500_000):
         with Stopwatch() as reading:
             worker.reaches("pool_size", 1)
         yield {"decisions_a_second": decisions / reading.seconds}
+
+
+def repeats(sizes: str = "3000,30000"):
+    """The join's time for each decision of one id, and selection's beside one pair labelled under many ids."""
+    for size in map(int, sizes.split(",")):
+        bench, others = bench_with(shop(500, "pool")), shop(500, "new")
+        with Stopwatch() as before:
+            bench.plan(others)
+        bench.teach([case(f"twin{n}", "thing1", "thing1 twin") for n in range(size)])
+        with Stopwatch() as after:
+            bench.plan(others)
+        decision = bench.decider.conclude(bench.plan(others[:1])[0], datetime.now(UTC))
+        decisions = [decision.model_copy(update={"decision_id": str(n)}) for n in range(size)]
+        with Stopwatch() as joining:
+            bench.teach(others[:1], decisions)
+        yield {
+            "repeats": size,
+            "join_microseconds_a_decision": 1e6 * joining.seconds / size,
+            "selection_slowed_by": after.seconds / before.seconds,
+        }
 
 
 def soak(minutes: int = 30, rate: int = 20):

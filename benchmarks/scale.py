@@ -16,6 +16,7 @@ from streamer.learning.updates import Judgment, StatedPair, Update, Version, gen
 from streamer.selection.bandit import Bandit
 from streamer.selection.index import VectorIndex
 from streamer.selection.policy import Belief
+from streamer.selection.pool import key_of
 from streamer.selection.situation import survey
 from streamer.vectors import joined, pack, snap
 from tests.support.cluster import ROOT
@@ -87,7 +88,8 @@ def selection(replica, vectors, settings):
             for number, situation in enumerate(situations):
                 bandit.select(situation, Belief(replica.model.fit, 0.5, explore=number % 5 == 0))
     found = (
-        len({m.slot for m in s.shortlist} & {*one, *other}) for s, one, other in zip(situations, *exact, strict=True)
+        len({key_of(m.pair_hash) for m in s.shortlist} & {*one, *other})
+        for s, one, other in zip(situations, *exact, strict=True)
     )
     return {
         "flat_searches_a_second": _TARGETS / sum(on_all),

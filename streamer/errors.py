@@ -1,5 +1,15 @@
 """Errors, named for the response that they need. No message holds a secret or a user's text."""
 
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    """The tokens that one call is billed for."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0  # among the prompt's
+
 
 class Stop(Exception):
     """A person must act. The message names the cause and the fix."""
@@ -16,13 +26,21 @@ class Reject(Exception):
 class AskAgain(Reject):
     """The LLM's answer names no clear label. Ask a bounded number of times, then reject."""
 
-    def __init__(self, detail: str, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
+    def __init__(self, detail: str, usage: Usage | None = None) -> None:
         super().__init__("unreadable_answer", detail)
-        self.prompt_tokens, self.completion_tokens = prompt_tokens, completion_tokens  # it is billed all the same
+        self.usage = usage or Usage()
+
+
+class SetAside(Exception):
+    """The LLM fails on these demonstrations. Select others, and ask again."""
+
+    def __init__(self, pair_hashes: set[str], reason: str) -> None:
+        super().__init__(reason)
+        self.pair_hashes, self.reason = pair_hashes, reason
 
 
 class Retry(Exception):
-    """The LLM server failed, through no fault of the event. Try again, however long it takes."""
+    """A call failed, and may work next time. Whose fault it is has yet to be found out."""
 
     def __init__(self, reason: str, wait_seconds: float = 0.0) -> None:
         super().__init__(reason)
@@ -30,5 +48,12 @@ class Retry(Exception):
         self.wait_seconds = wait_seconds
 
 
+class Throttled(Retry):
+    """The server asks for fewer calls. That never counts against an event."""
+
+    def __init__(self, wait_seconds: float = 0.0) -> None:
+        super().__init__("rate_limited", wait_seconds)
+
+
 class Pause(Retry):
-    """Every call would fail the same way (a bad key, no quota). Hold them all, and probe."""
+    """A failure that does not come by chance (a bad key, no quota). Once a probe meets it too, hold every call."""

@@ -1,6 +1,7 @@
 """The records on the public topics, and the limits on what is accepted."""
 
 import hashlib
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from streamer.errors import Reject
+from streamer.errors import Reject, Usage
 
 MAX_EVENT_BYTES = 256 * 1024
 MAX_NESTING = 64
@@ -88,6 +89,15 @@ def _assume_utc(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _finite(value: object) -> object:
+    """JSON can write a number that no float holds, and it would come out as null."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("has a number too large for a 64-bit float; send it as a string")
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _finite(inner)
+    return value
+
+
 Name = Annotated[str, Field(max_length=512), BeforeValidator(_number_as_text)]
 Id = Annotated[Name, AfterValidator(_not_blank)]
 Query = Annotated[str, AfterValidator(_not_blank)]
@@ -135,7 +145,7 @@ class Event(Record):
     query: Query
     ad: Ad
     locale: Name | None = None
-    metadata: Any = None
+    metadata: Annotated[Any, AfterValidator(_finite)] = None
 
     @cached_property
     def pair(self) -> Pair:
@@ -174,6 +184,11 @@ class Answer(Record):
     probability: Probability | None
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int = Field(0, exclude=True)  # only for the bill
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.prompt_tokens, self.completion_tokens, self.cached_tokens)
 
 
 class Demonstration(Record):

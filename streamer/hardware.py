@@ -15,8 +15,14 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if (device.index or 0) >= counts[device.type]:
+        raise Stop(f"embedder.device: torch finds no {name}. Use auto or cpu; CUDA needs NVIDIA's driver 580 or later.")
+    return device
 
 
 def dtype_for(precision: Precision, device: torch.device) -> torch.dtype:
@@ -26,7 +32,9 @@ def dtype_for(precision: Precision, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+        native = device.type == "cpu" and any(
+            torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16")
+        )
     return torch.bfloat16 if native else torch.float32
 
 

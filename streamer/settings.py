@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -32,7 +33,7 @@ PolicyName = Literal["bandit", "knn", "bm25", "random", "static", "none"]
 Reward = Literal["continuous", "discrete"]
 InputField = Literal["event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale", "metadata"]
 
-_WHOLE_TABLE = re.compile(r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS)?", re.IGNORECASE)
+_WHOLE_TABLE = re.compile(r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS|__EXTRA_BODY)?", re.IGNORECASE)
 # The delivery guarantees rest on these.
 _RESERVED_PROPERTIES = {
     "acks",
@@ -95,11 +96,20 @@ class LlmSettings(Section):
     timeout_seconds: PositiveFloat = 60
     max_tokens: PositiveInt = 512
     answer_attempts: PositiveInt = 3
+    reasoning_effort: str = Field("none", pattern=r"^[a-z]+$")
+    extra_body: dict[str, JsonValue] = Field({}, repr=False)
     precision: Precision = "auto"
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_request_readable(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if reserved := sorted({"model", "messages", "stream"} & fields.keys()):
+            raise ValueError(f"the worker sets {', '.join(reserved)} itself; remove it")
+        return fields
 
     @property
     def model_name(self) -> str:
-        return self.model or {"openai": "gpt-4o-mini", "local": "HuggingFaceTB/SmolLM2-135M-Instruct"}[self.backend]
+        return self.model or {"openai": "gpt-6-luna", "local": "HuggingFaceTB/SmolLM2-135M-Instruct"}[self.backend]
 
 
 class PromptSettings(Section):
@@ -124,7 +134,8 @@ class PromptSettings(Section):
 
 class EmbedderSettings(Section):
     model: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)
-    pooling: Literal["auto", "mean", "cls"] = "auto"
+    pooling: Literal["auto", "mean", "cls", "last"] = "auto"
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     query_prefix: str = ""
     ad_prefix: str = ""
     max_tokens: int = Field(128, ge=8, le=8192)
@@ -186,6 +197,7 @@ class BudgetSettings(Section):
     requests_per_minute: PositiveInt | None = None
     tokens_per_minute: PositiveInt | None = None
     prompt_price: NonNegativeFloat = 0
+    cached_prompt_price: NonNegativeFloat | None = None
     completion_price: NonNegativeFloat = 0
     spend_per_day: PositiveFloat | None = None
 
@@ -199,7 +211,7 @@ class BudgetSettings(Section):
 
 class WorkerSettings(Section):
     max_buffered: PositiveInt = 4_096
-    max_failure_share: Share = 0.5
+    max_failure_share: Share | None = None
     join_window_days: PositiveFloat = 7
     shutdown_seconds: PositiveFloat = 25
     stuck_seconds: PositiveFloat = 300
@@ -264,6 +276,10 @@ def load_settings(path: Path | None = None) -> Settings:
         section, nested, _ = variable.lower().removeprefix("streamer_").partition("__")
         if variable.upper().startswith("STREAMER_") and nested and section not in Settings.model_fields:
             raise Stop(f"{variable}: no such section. Choose from {', '.join(Settings.model_fields)}.")
+        if variable.upper().startswith("STREAMER_LLM__EXTRA_BODY__"):  # its value would be sent as text
+            raise Stop(
+                f'{variable}: give all fields as one JSON object, as in STREAMER_LLM__EXTRA_BODY={{"top_k": 5}}.'
+            )
     try:
         table = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Runs workers through kills, freezes and broker restarts, then counts what was lost or doubled.
+"""Runs workers through kills, freezes, an outage, failing prompts and bad records, and counts what is lost or doubled.
 
     make chaos ARGS="--delivery at-least-once"
 
@@ -21,23 +21,27 @@ import typer
 from streamer.cli.common import start
 from streamer.worker.generations import labels_group
 from tests.support.broker import LocalBroker
-from tests.support.checks import audit, direct_theta
-from tests.support.cluster import Cluster, as_label
+from tests.support.checks import audit, direct_theta, headers
+from tests.support.cluster import Cluster, as_label, event
 from tests.support.fakes import shop
 from tests.support.stub_llm import StubLlm, error
 from tests.support.waiting import until
 
 SEEDS = 20
+BROKEN = b'{"broken'
+BURST = 400
 # Small buffers, so that partitions are often paused when a fault lands.
 TIGHT = {"state__checkpoint_seconds": 1, "worker__max_buffered": 300}
 
 
 def traffic(rng, events, labels):
-    """Events, 1% of them broken; and labels, a fifth of them corrections and retractions of the others."""
+    """Events, 1% of them broken and some that the LLM always fails on; and labels, a fifth of them revisions."""
     cases = shop(events, "e", rng.random())
     good = [case for case in cases if rng.random() > 0.01]
     kept = {case.event.event_id: case.event.model_dump(exclude_none=True) for case in good}
-    stream = [kept.get(case.event.event_id, b'{"broken') for case in cases]
+    stream = [kept.get(case.event.event_id, BROKEN) for case in cases]
+    for number in range(events // 500):
+        stream.insert(rng.randrange(len(stream)), event(f"poison{number}"))
     judged = rng.sample(good, labels * 4 // 5)
     verdicts = [as_label(c) if rng.random() < 0.2 else {"event_id": c.event.event_id, "label": c.truth} for c in judged]
     verdicts += [
@@ -80,13 +84,15 @@ class Fleet:
         self.workers[number] = self._start(number, worker.state if rng.random() < 0.7 else None)
 
 
-def run(folder, *, workers, events, labels, kills, freezes, restarts, seed, delivery):
+def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, outage_seconds, seed, delivery):
     rng = random.Random(seed)
     stream, verdicts, final = traffic(rng, events, labels)
     faults = (
         [("kill before commit", "kill")[n % 2] for n in range(kills)] + ["freeze"] * freezes + ["broker"] * restarts
     )
+    faults += ["burst"] * bursts
     rng.shuffle(faults)
+    resumed_after = []
     with (
         LocalBroker(folder / "kafka") as broker,
         StubLlm() as llm,
@@ -94,7 +100,7 @@ def run(folder, *, workers, events, labels, kills, freezes, restarts, seed, deli
     ):
         weather = random.Random(seed)
         llm.delay = lambda ad: weather.lognormvariate(-3, 1)
-        llm.respond = lambda ad, body: error(503) if weather.random() < 0.005 else None
+        llm.respond = lambda ad, body: error(503) if weather.random() < 0.005 or "poison" in ad else None
         cluster.seed(SEEDS)
         fleet = Fleet(cluster, workers, delivery)
         for step, fault in enumerate(faults):
@@ -106,10 +112,33 @@ def run(folder, *, workers, events, labels, kills, freezes, restarts, seed, deli
             if fault == "broker":
                 feed()
                 time.sleep(0.5)
-                broker.restart()
+                resumed_after.append(_outage(broker, cluster, fleet.workers, outage_seconds))
+            elif fault == "burst":
+                feed()
+                cluster.send_events([BROKEN] * BURST, partition=rng.randrange(6))
             else:
                 fleet.hurt(fault, rng, feed)
-        return {"events": events, "labels": labels, "kills": kills} | _verdict(cluster, fleet.workers, final)
+        report = _verdict(cluster, fleet.workers, final)
+        bad = BURST * bursts + sum(record == BROKEN or "poison" in record["event_id"] for record in stream)
+        letters = {
+            headers(letter)["streamer.source.partition"] + ":" + headers(letter)["streamer.source.offset"]
+            for letter in cluster.dead_letters()
+        }
+        counts = {"events": events, "labels": labels, "kills": kills, "wrong_dead_letters": len(letters) - bad}
+        return counts | report | {"seconds_from_outage_to_labelling": resumed_after}
+
+
+def _outage(broker, cluster, workers, seconds):
+    """Returns how long after the broker's return a new label was committed."""
+    broker.stop()
+    time.sleep(seconds)
+    assert seconds < 30 or not any(worker.get("/readyz")[0] == 200 for worker in workers)
+    broker.start()
+    returned, before = time.monotonic(), sum(worker.metric("decisions_total") for worker in workers)
+    cluster.reconnect()
+    cluster.send_events(event(f"after the outage {n}") for n in range(30))
+    until(lambda: sum(worker.metric("decisions_total") for worker in workers) > before)
+    return round(time.monotonic() - returned)
 
 
 def _verdict(cluster, workers, final):
@@ -126,6 +155,7 @@ def _verdict(cluster, workers, final):
     log = cluster.model_log()
     expected = np.linalg.norm(direct_theta(log.values(), 16, cluster.settings.bandit))
     return audit(cluster) | {
+        "missing_rewards": int(workers[0].metric("model_records", state="demonstration_changed")),
         "wrong_labels": sum(key not in log or log[key]["judgment"]["label"] != label for key, label in final.items()),
         "unjoined_labels": sum(key not in log or not log[key]["trial"] for key in final),
         "rewards": int(workers[0].metric("model_records", state="rewarded")),
@@ -135,7 +165,15 @@ def _verdict(cluster, workers, final):
 
 
 def passed(report):
-    faults = ("lost", "doubled", "disordered", "wrong_labels", "unjoined_labels")
+    faults = (
+        "lost",
+        "doubled",
+        "disordered",
+        "wrong_dead_letters",
+        "wrong_labels",
+        "unjoined_labels",
+        "missing_rewards",
+    )
     return not any(report[name] for name in faults) and report["equal_theta"] and report["theta_matches_direct_solve"]
 
 
@@ -145,7 +183,9 @@ def main(
     labels: int = 5_000,
     kills: int = 30,
     freezes: int = 2,
+    bursts: int = 3,
     restarts: int = 1,
+    outage_seconds: int = 120,
     seed: int = 1,
     delivery: str = "exactly-once",
 ):

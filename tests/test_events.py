@@ -70,3 +70,9 @@ def test_shares_are_stable_and_independent_of_each_other():
     explore, check = ({n for n in range(10_000) if in_share(str(n), purpose, 0.2)} for purpose in ("explore", "check"))
     assert len(explore) == pytest.approx(2_000, abs=150)
     assert len(explore & check) == pytest.approx(400, abs=80)
+
+
+@pytest.mark.parametrize("number", ["1e999", '[{"a": -1e999}]'])
+def test_a_number_that_no_float_holds_is_refused_rather_than_changed(number):
+    with pytest.raises(Reject, match="metadata: has a number too large"):
+        parse(Event, json.dumps(event("e", metadata="?")).replace('"?"', number).encode())

@@ -34,7 +34,7 @@ MINILM = EmbedderSettings().model
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("precision", "error"), [("float32", 5e-4), ("bfloat16", 5e-3), ("auto", 0.03)])
 def test_batched_embeddings_equal_mean_pooling_one_by_one(device, precision, error):
-    encoder = Encoder(EmbedderSettings(precision=precision, cache_size=2), torch.device(device))
+    encoder = Encoder(EmbedderSettings(precision=precision, cache_size=2, device=device))
     tokenizer, model = AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)
     texts = [text for pair in PAIRS for text in (pair.query, pair.ad)]
     expected = [model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0).detach().numpy() for text in texts]
@@ -60,16 +60,16 @@ def test_the_fingerprint_follows_weights_pooling_and_prefixes_but_not_place_or_p
 
 
 def test_int8_is_used_on_a_cpu_only_where_it_keeps_the_vectors(tmp_path):
-    model, cpu = AutoModel.from_pretrained(MINILM), torch.device("cpu")
+    model = AutoModel.from_pretrained(MINILM)
     model.encoder.layer[0].attention.output.LayerNorm.bias.data[0] = 3_000
     model.encoder.layer[0].intermediate.dense.weight.data[:, 0] = 0
     model.encoder.layer[0].output.dense.bias.data[0] = -3_000
     model.save_pretrained(tmp_path)
     AutoTokenizer.from_pretrained(MINILM).save_pretrained(tmp_path)
-    assert Encoder(EmbedderSettings(), cpu).precision == "int8"
-    assert Encoder(EmbedderSettings(model=str(tmp_path)), cpu).precision != "int8"
+    assert Encoder(EmbedderSettings(device="cpu")).precision == "int8"
+    assert Encoder(EmbedderSettings(model=str(tmp_path), device="cpu")).precision != "int8"
     with pytest.raises(Stop, match="Use auto"):
-        Encoder(EmbedderSettings(model=str(tmp_path), precision="int8"), cpu)
+        Encoder(EmbedderSettings(model=str(tmp_path), precision="int8", device="cpu"))
 
 
 def test_int8_follows_a_robertas_own_numbering_of_positions():
@@ -79,6 +79,30 @@ def test_int8_follows_a_robertas_own_numbering_of_positions():
     with torch.inference_mode():
         exact, ours = model(ids, ids != 1).last_hidden_state, Int8Bert(model)(ids, ids != 1)
     assert torch.cosine_similarity(exact, ours, dim=2)[ids != 1].min() > 0.999
+
+
+def test_last_token_pooling_is_followed_and_what_cannot_be_is_refused(tmp_path):
+    Encoder(EmbedderSettings()).save(tmp_path)
+    settings = EmbedderSettings(model=str(tmp_path), precision="float32")
+    (tmp_path / "1_Pooling/config.json").write_text(
+        '{"pooling_mode_mean_tokens": false, "pooling_mode_lasttoken": true}'
+    )
+    encoder = Encoder(settings)
+    plain = encoder.model(**encoder.tokenizer("tea", return_tensors="pt").to(encoder.device))[0][0, -1].detach().cpu()
+    assert encoder.embed(PAIRS)[1, 1] @ plain.numpy() / plain.norm().item() == pytest.approx(1, abs=5e-4)
+
+    (tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode": "max"}')
+    with pytest.raises(Stop, match="has max pooling"):
+        Encoder(settings)
+    (tmp_path / "modules.json").write_text('[{"type": "sentence_transformers.models.Dense"}]')
+    with pytest.raises(Stop, match="has a Dense layer"):
+        Encoder(settings)
+    assert Encoder(settings.model_copy(update={"pooling": "mean"})).pooling == "mean"
+
+
+def test_a_device_that_is_not_there_names_its_setting():
+    with pytest.raises(Stop, match=r"embedder\.device: torch finds no cuda:99"):
+        Encoder(EmbedderSettings(device="cuda:99"))
 
 
 def test_a_model_that_is_not_there_names_its_setting(tmp_path):

@@ -5,7 +5,7 @@ metadata:
   name: streamer
 data:
   STREAMER_KAFKA__BOOTSTRAP_SERVERS: kafka:9092
-  STREAMER_LLM__MODEL: gpt-4o-mini
+  STREAMER_LLM__MODEL: gpt-6-luna
 ---
 apiVersion: v1
 kind: Service

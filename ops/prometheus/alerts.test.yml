@@ -240,3 +240,67 @@ tests:
       - series: streamer_replica_lag_records{job="streamer",instance="a"}
         values: 5x60
     alert_rule_test: [{alertname: StreamerReplicaStale, eval_time: 60m}]
+
+  - name: StreamerKafkaUnreachable fires
+    interval: 1m
+    input_series:
+      - series: streamer_kafka_reachable{job="streamer",instance="a"}
+        values: 1x55 0x5
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerKafkaUnreachable",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerKafkaUnreachable stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_kafka_reachable{job="streamer",instance="a"}
+        values: 1x59 0
+    alert_rule_test: [{alertname: StreamerKafkaUnreachable, eval_time: 60m}]
+
+  - name: StreamerDeadLetterBurst fires
+    interval: 1m
+    input_series:
+      - series: streamer_dead_letters_total{job="streamer",instance="a"}
+        values: 0x58 400 400
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerDeadLetterBurst",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerDeadLetterBurst stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_dead_letters_total{job="streamer",instance="a"}
+        values: 0+5x60
+    alert_rule_test: [{alertname: StreamerDeadLetterBurst, eval_time: 60m}]
+
+  - name: StreamerDemonstrationsSetAside fires
+    interval: 1m
+    input_series:
+      - series: streamer_demonstrations_set_aside{job="streamer",instance="a"}
+        values: 0x58 1 1
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerDemonstrationsSetAside",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerDemonstrationsSetAside stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_demonstrations_set_aside{job="streamer",instance="a"}
+        values: 0x60
+    alert_rule_test: [{alertname: StreamerDemonstrationsSetAside, eval_time: 60m}]
+
+  - name: StreamerProbabilitiesLost fires
+    interval: 1m
+    input_series:
+      - series: streamer_llm_probabilities{job="streamer",instance="a"}
+        values: 1x30 0x30
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerProbabilitiesLost",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerProbabilitiesLost stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_llm_probabilities{job="streamer",instance="a"}
+        values: 0x60
+    alert_rule_test: [{alertname: StreamerProbabilitiesLost, eval_time: 60m}]

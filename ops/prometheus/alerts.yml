@@ -30,8 +30,16 @@ groups:
         expr: max by (job) (streamer_halted) == 1
         labels: {severity: critical}
         annotations:
-          summary: A worker has halted because most events fail.
+          summary: A worker has halted because its settings or its LLM are at fault.
           runbook: docs/runbook.md#streamerhalted
+
+      - alert: StreamerKafkaUnreachable
+        expr: min by (job) (streamer_kafka_reachable) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka does not answer a worker.
+          runbook: docs/runbook.md#streamerkafkaunreachable
 
       - alert: StreamerLlmUnavailable
         expr: max by (job) (streamer_llm_paused) == 1
@@ -68,6 +76,30 @@ groups:
         annotations:
           summary: Over 1% of the input goes to dead-letters.
           runbook: docs/runbook.md#streamerdeadletters
+
+      - alert: StreamerDeadLetterBurst
+        expr: sum by (job) (increase(streamer_dead_letters_total[5m])) >= 100
+        labels: {severity: warning}
+        annotations:
+          summary: 100 records or more went to dead-letters in 5 minutes.
+          runbook: docs/runbook.md#streamerdeadletterburst
+
+      - alert: StreamerDemonstrationsSetAside
+        expr: max by (job) (streamer_demonstrations_set_aside) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The LLM fails on some expert-labelled pairs, which are no longer shown to it.
+          runbook: docs/runbook.md#streamerdemonstrationssetaside
+
+      - alert: StreamerProbabilitiesLost
+        expr: >-
+          min by (job) (streamer_llm_probabilities) == 0
+          and max by (job) (max_over_time(streamer_llm_probabilities[7d])) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The LLM has stopped giving probabilities.
+          runbook: docs/runbook.md#streamerprobabilitieslost
 
       - alert: StreamerDataLost
         expr: >-

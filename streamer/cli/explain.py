@@ -12,7 +12,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stderr, stdout
-from streamer.errors import Reject, Retry, Stop
+from streamer.errors import Reject, Stop
 from streamer.events import Decision, Event, validate
 from streamer.settings import Settings
 from streamer.worker.topics import Topics
@@ -63,6 +63,7 @@ def explain(
 async def _decide(pair: dict[str, Any], settings: Settings, replica: "Replica", embedder: "Embedder") -> Decision:
     from streamer.decider import Decider
     from streamer.labeling.backend import make_backend
+    from streamer.labeling.caller import Caller
 
     decider = Decider(settings.changed(bandit={"explore_share": 0}, control={"share": 0}), replica)
     try:
@@ -70,8 +71,8 @@ async def _decide(pair: dict[str, Any], settings: Settings, replica: "Replica", 
         (plan,) = decider.plan([event], ["explain"], embedder.embed([event.pair]))
         if plan.prompt:
             async with aclosing(make_backend(settings)) as backend:
-                plan.answer = await backend.ask(plan.prompt)
-    except (Reject, Retry) as error:
+                plan = await decider.ask(plan, Caller(backend, settings, patience=0))
+    except Reject as error:
         raise Stop(f"the pair got no label: {error}") from None
     return decider.conclude(plan, datetime.now(UTC))
 

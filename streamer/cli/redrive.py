@@ -8,10 +8,13 @@ import typer
 
 from streamer.cli.common import Config, printable, start, stdout
 from streamer.errors import Stop
+from streamer.worker.dead_letters import HEADER_PREFIX, REDRIVEN, fact, size_of
 from streamer.worker.notebook import Notebook
 from streamer.worker.reader import Incoming
 from streamer.worker.topics import Topics
-from streamer.worker.writer import HEADER_PREFIX, REDRIVEN, Outgoing, Redo, Writer
+from streamer.worker.writer import Outgoing, Redo, Writer
+
+_LARGEST = 1_000_000  # bytes: about what a topic takes by default, and four times what an event may have
 
 
 def redrive(
@@ -30,29 +33,31 @@ def redrive(
     ends, key = topics.ends(topics.dead_letters), topics.id(topics.dead_letters)
     done = dict(bookmarks.read().get(key, {}).get("offsets", ()))
     counts: Counter[str] = Counter()
+    too_large = 0
     with topics.reading(topics.dead_letters, "redrive", done) as reader:
         letters = reader.read_to(ends)
         while batch := list(islice(letters, 200)):
-            originals = [_original(letter, {topics.events.name, topics.labels.name}) for letter in batch]
             done |= {letter.partition: letter.offset + 1 for letter in batch}
+            whole = [letter for letter in batch if fact(letter, "omitted") != "record" and size_of(letter) <= _LARGEST]
+            too_large += len(batch) - len(whole)
+            originals = [_original(letter, {topics.events.name, topics.labels.name}) for letter in whole]
             try:
                 if writer:
                     writer.write([*originals, bookmarks.entry(key, offsets=list(done.items()))])
             except Redo as error:
                 raise Stop(f"stopped after {counts.total():,} ({error}). Run it again for the rest.") from None
-            counts.update(f"{_fact(letter, 'source.topic')}: {_fact(letter, 'reason')}" for letter in batch)
+            counts.update(f"{fact(letter, 'source.topic')}: {fact(letter, 'reason')}" for letter in whole)
     for cause, number in counts.most_common():
         stdout.print(printable(f"{number:>8,}  {cause}"))
     stdout.print(f"{'Would send' if dry_run else 'Sent'} back {counts.total():,} dead letters.")
-
-
-def _fact(letter: Incoming, name: str) -> str:
-    value = dict(letter.headers).get(HEADER_PREFIX + name) or ""
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    if too_large:
+        stdout.print(
+            f"{too_large:,} are too large to send back. Their streamer.source headers give the originals' places."
+        )
 
 
 def _original(letter: Incoming, inputs: set[str]) -> Outgoing:
-    if (topic := _fact(letter, "source.topic")) not in inputs:
+    if (topic := fact(letter, "source.topic")) not in inputs:
         raise Stop(
             f"the dead letter at offset {letter.offset} came from '{printable(topic)}', which is no input topic here. "
             "Run redrive with the settings of the worker that wrote it."

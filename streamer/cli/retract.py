@@ -12,6 +12,7 @@ from streamer.cli.common import Config, Json, print_json, printable, start, stdo
 from streamer.cli.send import Sender, encode
 from streamer.errors import Reject, Stop
 from streamer.events import ExpertLabel, parse
+from streamer.worker.dead_letters import fact
 from streamer.worker.topics import Topics
 
 _FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
@@ -73,17 +74,29 @@ def retract(
         )
 
 
+def _refused(topics: Topics) -> set[tuple[int, int]]:
+    """The places of labels that look valid, and that the learner found ambiguous. None where we may not look."""
+    with suppress(Stop), topics.reading(topics.dead_letters, "retract") as reader:
+        return {
+            (int(fact(letter, "source.partition")), int(fact(letter, "source.offset")))
+            for letter in reader.read_to(topics.ends(topics.dead_letters))
+            if fact(letter, "reason") == "ambiguous_id"
+        }
+    return set()
+
+
 def _in_order(topics: Topics) -> Iterator[ExpertLabel]:
     """Every valid label, dated and without its pair, the winners last."""
     from streamer.learning.join import version_of
 
-    labels, ends = [], topics.ends(topics.labels)
+    labels, ends, refused = [], topics.ends(topics.labels), _refused(topics)
     with topics.reading(topics.labels, "retract") as reader:
         for record in reader.read_to(ends):
             with suppress(Reject):
                 label = parse(ExpertLabel, record.value)
                 version = version_of(label, record.timestamp_ms, record.partition, record.offset)
-                labels.append((version, label.event_id, label.label, label.source))
+                if (record.partition, record.offset) not in refused:
+                    labels.append((version, label.event_id, label.label, label.source))
     for version, event_id, verdict, source in sorted(labels):
         labeled_at = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=version.labeled_at_us)
         yield ExpertLabel(event_id=event_id, label=verdict, source=source, labeled_at=labeled_at)

@@ -9,8 +9,12 @@ from rich.table import Table as Grid
 from streamer.cli.common import Config, Json, print_json, printable, start, stdout
 from streamer.worker.dangers import dangers
 from streamer.worker.kafka import LABELERS, LEARNERS
+from streamer.worker.monitor import REPORT_SECONDS, WORKER_PREFIX
 from streamer.worker.notebook import Notebook
 from streamer.worker.topics import Topics
+
+_STYLES = {"warning": "yellow", "notice": "yellow", "budget": "yellow", "waiting": "yellow"}
+_STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage"), "red")
 
 
 def status(json: Json = False, config: Config = None) -> None:
@@ -23,12 +27,20 @@ def status(json: Json = False, config: Config = None) -> None:
     done = topics.committed(LABELERS, topics.events, ends)
     lags = {partition: end - max(done.get(partition, 0), starts[partition]) for partition, end in sorted(ends.items())}
     learners = topics.members(LEARNERS)
+    summary = Notebook(topics, topics.summary).read()
+    reports = (facts for key, facts in summary.items() if key.startswith(WORKER_PREFIX))
+    workers = [facts for facts in reports if time.time() - facts["written_at"] < 3 * REPORT_SECONDS]
+    if model := summary.get("model"):
+        # The learner's figures are of its own LLM and prompt, which labelers may have left behind.
+        in_use = {worker["prompt_key"] for worker in workers if worker["roles"] != "learner"}
+        model["current"] = not in_use or model.get("prompt_key") in in_use
     report = {
         "schema_version": 1,
         "lag": {"total": sum(lags.values()), "by_partition": {str(partition): lag for partition, lag in lags.items()}},
         "labelers": [member._asdict() for member in topics.members(LABELERS)],
-        "learners": [{"id": one.id, "host": one.host, "active": bool(one.partitions)} for one in learners],
-        "model": Notebook(topics, topics.summary).read().get("model"),
+        "learners": [{"id": one.id, "host": one.host, "active": 0 in one.partitions} for one in learners],
+        "workers": workers,
+        "model": model,
         "warnings": list(dangers(topics, settings, newest_log(topics))),
     }
     if json:
@@ -36,7 +48,7 @@ def status(json: Json = False, config: Config = None) -> None:
         return
     grid = Grid(box=None, show_header=False)
     for name, text in _lines(report):
-        grid.add_row(name, printable(text), style="yellow" if name == "warning" else None)
+        grid.add_row(name, printable(text), style=_STYLES.get(name))
     stdout.print(grid)
 
 
@@ -46,8 +58,11 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "labeler", f"{one['id']} at {one['host']}, partitions {one['partitions']}"
     for one in report["learners"]:
         yield "learner", f"{one['id']} at {one['host']}, {'active' if one['active'] else 'standing by'}"
+    for worker in report["workers"]:
+        for problem in worker["problems"]:
+            yield problem["state"].replace("_", " "), f"{worker['id']}: {problem['text'].removeprefix('halted: ')}"
     if not report["labelers"]:
-        yield "warning", "no labeler is consuming. If one is running, its /readyz says what it waits for"
+        yield "warning", "no labeler is consuming"
     if not any(one["active"] for one in report["learners"]):
         yield "warning", "no learner is active, so expert labels are waiting"
     if model := report["model"]:
@@ -62,12 +77,15 @@ def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "model", f"version {model['version']:,} of generation {model['generation']}, {calibrated}, as of {written}"
     yield "pool", ", ".join(f"{size:,} {label}" for label, size in model["pool"].items())
     yield "labels", ", ".join(f"{count:,} {state}" for state, count in model["records"].items() if count) or "none"
-    if quality["labels"]:
+    if not model["current"]:
+        yield "accuracy", "unknown: the learner has another LLM or prompt than the labelers. Give it their settings"
+    elif quality["labels"]:
         alone = f" (LLM alone {quality['llm_accuracy']:.1%})" if quality["llm_accuracy"] is not None else ""
         sample = "audited" if quality["sample"] == "audit" else "expert-labelled"
         yield (
             "accuracy",
-            f"{quality['final_accuracy']:.1%}{alone} on the latest {quality['labels']:,} {sample} decisions",
+            f"{quality['final_accuracy']:.1%}{alone} on the latest {quality['labels']:,} {sample} decisions "
+            f"of {model.get('prompt_key', 'any LLM and prompt')}",
         )
     if (lead := control["lead"])["estimate"] is not None:
         yield "bandit", f"{lead['estimate']:+.1%} against KNN (between {lead['low']:+.1%} and {lead['high']:+.1%})"

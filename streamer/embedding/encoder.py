@@ -9,34 +9,36 @@ from typing import Any
 
 import numpy as np
 import orjson
+import structlog
 import torch
 from cachetools import LRUCache
 from transformers import AutoModel, AutoTokenizer
-from transformers.utils.hub import cached_file
 
 from streamer.embedding import int8
+from streamer.embedding.pooling import POOLING_FILE, pool, stated_pooling
 from streamer.errors import Stop
 from streamer.events import Pair
-from streamer.hardware import best_device, dtype_for, give_way, loading
+from streamer.hardware import choose_device, dtype_for, give_way, loading
 from streamer.settings import EmbedderSettings
 from streamer.vectors import Floats, pack, unpack
 
-_POOLING = "1_Pooling/config.json"  # where sentence-transformers keeps it
+log = structlog.get_logger()
+
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
-_BATCH_TOKENS = {"cpu": 384, "cuda": 32_768}
+_BATCH_TOKENS = {"cpu": 384, "cuda": 32_768, "mps": 8_192}
 _FEWEST_TOKENS = 64  # below this, a second core would only read the weights again
 _INT8_COSINE = 0.98
 _PROBES = ("usb c cable", "Waterproof hiking boots for women, size 8", "Kaffeemaschine mit Mahlwerk", "cheap flights")
 
 
 class Encoder:
-    def __init__(self, settings: EmbedderSettings, device: torch.device | None = None) -> None:
+    def __init__(self, settings: EmbedderSettings) -> None:
         self._settings = settings
-        self.device = device or best_device()
+        self.device = choose_device(settings.device)
         with loading("embedder.model", settings.model):
             self.tokenizer: Any = AutoTokenizer.from_pretrained(settings.model)
             self.model: Any = AutoModel.from_pretrained(settings.model, dtype=torch.float32).eval()
-            self.pooling = _stated_pooling(settings.model) if settings.pooling == "auto" else settings.pooling
+            self.pooling = stated_pooling(settings.model) if settings.pooling == "auto" else settings.pooling
         if self.model.config.is_encoder_decoder:
             self.model = self.model.get_encoder()
         self._max_tokens = min(settings.max_tokens, self.tokenizer.model_max_length)
@@ -46,6 +48,7 @@ class Encoder:
         self.precision = self._set_precision()
         self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
         self._lock = threading.Lock()  # for the cache and the tokenizer
+        log.info("embedder loaded", device=str(self.device), precision=self.precision, pooling=self.pooling)
 
     def embed(self, pairs: Sequence[Pair]) -> Floats:
         texts = [text for pair in pairs for text in self.texts(pair)]
@@ -62,8 +65,8 @@ class Encoder:
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        (folder / _POOLING).parent.mkdir(exist_ok=True)
-        (folder / _POOLING).write_bytes(orjson.dumps({"pooling_mode": self.pooling}))
+        (folder / POOLING_FILE).parent.mkdir(exist_ok=True)
+        (folder / POOLING_FILE).write_bytes(orjson.dumps({"pooling_mode": self.pooling}))
 
     def texts(self, pair: Pair) -> tuple[str, str]:
         return self._settings.query_prefix + pair.query, self._settings.ad_prefix + pair.ad
@@ -81,8 +84,7 @@ class Encoder:
             states = self._int8(ids, mask)
         else:
             states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
-        pooled = states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(dim=1)
-        return torch.nn.functional.normalize(pooled, dim=1)
+        return torch.nn.functional.normalize(pool(states, mask, self.pooling), dim=1)
 
     def _encode(self, tokens: Mapping[str, list[int]]) -> Iterator[tuple[str, bytes]]:
         lanes = torch.get_num_threads() if self._int8 else 1  # torch spreads each batch over the cores itself
@@ -138,12 +140,3 @@ class Encoder:
         for weight in sorted(hashlib.sha256(weight.numpy().data).digest() for weight in weights):
             state.update(weight)
         return state.hexdigest()[:16]
-
-
-def _stated_pooling(model: str) -> str:
-    try:
-        path = cached_file(model, _POOLING)
-    except OSError:
-        return "mean"  # not a sentence-transformers model
-    stated = orjson.loads(Path(str(path)).read_bytes())
-    return "cls" if stated.get("pooling_mode_cls_token") or stated.get("pooling_mode") == "cls" else "mean"

@@ -8,7 +8,7 @@ from pathlib import Path
 import orjson
 
 from streamer.events import Answer
-from streamer.labeling.backend import Backend
+from streamer.labeling.backend import Backend, warn_of_shutdown
 from streamer.labeling.prompt import Prompt, wording_for
 from streamer.settings import Settings
 
@@ -27,10 +27,15 @@ class CachedBackend:
         key = hashlib.sha256(orjson.dumps([*self._speaker, prompt.text])).digest()
         if row := self._db.execute("SELECT answer FROM answers_v1 WHERE prompt_hash = ?", [key]).fetchone():
             return Answer.model_validate_json(row[0])
-        self._backend = self._backend or self._connect()
+        if not self._backend:
+            self._backend = self._connect()
+            await warn_of_shutdown(self._backend)
         answer = await self._backend.ask(prompt, insist=insist)
         self._db.execute("REPLACE INTO answers_v1 VALUES (?, ?)", [key, answer.to_json()])
         return answer
+
+    async def shutdown_date(self) -> None:
+        return None
 
     async def aclose(self) -> None:
         self._db.close()

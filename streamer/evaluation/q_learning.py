@@ -40,7 +40,9 @@ class QLearning:
             self._clusters = self._kmeans.predict(self._snapshot())
         state = joined(situation.vectors)
         similarities = self._vectors @ state
-        unused = (self._hashes != situation.own.pair_hash) & (self._ids != situation.own.id)
+        unused = ~np.isin(self._hashes, [situation.own.pair_hash, *situation.own.set_aside]) & (
+            self._ids != situation.own.id
+        )
         picks, actions = [], []
         for step, label in enumerate(self._steps):
             eligible = unused & (self._labels == label)

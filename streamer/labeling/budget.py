@@ -6,6 +6,7 @@ A call is charged an estimate when it starts, so that calls in flight count too,
 from collections import deque
 from dataclasses import dataclass
 
+from streamer.errors import Usage
 from streamer.settings import BudgetSettings
 
 LIMITS = ("requests_per_minute", "tokens_per_minute", "spend_per_day")
@@ -28,8 +29,11 @@ class Budget:
         self._tokens = 0
         self.day, self._spent = 0, 0.0
 
-    def price(self, prompt_tokens: int, completion_tokens: int) -> float:
-        return (prompt_tokens * self._settings.prompt_price + completion_tokens * self._settings.completion_price) / 1e6
+    def price(self, usage: Usage) -> float:
+        prices = self._settings
+        cached_price = prices.prompt_price if prices.cached_prompt_price is None else prices.cached_prompt_price
+        prompt = (usage.prompt_tokens - usage.cached_tokens) * prices.prompt_price + usage.cached_tokens * cached_price
+        return (prompt + usage.completion_tokens * prices.completion_price) / 1e6
 
     def spent(self, now: float) -> float:
         """On this day, in UTC."""
@@ -56,11 +60,11 @@ class Budget:
     def start(self, now: float, prompt_tokens: int) -> Charge:
         self.resume(max(self.day, int(now // _DAY)), self.spent(now))
         self._window.append(charge := Charge(now))
-        self.settle(charge, prompt_tokens, 0)
+        self.settle(charge, Usage(prompt_tokens))
         return charge
 
-    def settle(self, charge: Charge, prompt_tokens: int, completion_tokens: int) -> None:
-        tokens, money = prompt_tokens + completion_tokens, self.price(prompt_tokens, completion_tokens)
+    def settle(self, charge: Charge, usage: Usage) -> None:
+        tokens, money = usage.prompt_tokens + usage.completion_tokens, self.price(usage)
         self._tokens += (tokens - charge.tokens) * charge.in_window
         self._spent += (money - charge.money) * (charge.started // _DAY == self.day)
         charge.tokens, charge.money = tokens, money

@@ -3,20 +3,20 @@
 They are a pure function of the outcomes given, in order, so replicas at one offset agree.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import betaincinv, expit, logit
 
 from streamer.events import Answer, Evidence, sign
 from streamer.settings import Settings
-from streamer.vectors import Floats
 
 _FEWEST_OF_A_LABEL = 10
-_ONE_SIDED_95 = 1.645
+_SKIP_FITTING_ROWS = 1_000  # ample for seven weights; the rest narrow the bound
+_SKIP_MARGINS = 20
+_SKIP_CONFIDENCE = 0.95
 
 
 class Outcome(NamedTuple):
@@ -42,7 +42,6 @@ def answer_inputs(answer: Answer) -> Evidence:
 class Logistic:
     weights: dict[str, float]
     bias: float
-    fitted: Floats  # its probabilities for the rows that it was fitted to
 
     @classmethod
     def fit(cls, inputs: Sequence[Evidence], relevant: Sequence[bool], min_rows: int) -> Self | None:
@@ -56,20 +55,48 @@ class Logistic:
         model = LogisticRegression(C=0.3, solver="newton-cholesky").fit((matrix - centre) / spread, relevant)
         weights = model.coef_[0] / spread
         bias = float(model.intercept_[0] - weights @ centre)
-        return cls(dict(zip(names, weights.tolist(), strict=True)), bias, expit(matrix @ weights + bias))
+        return cls(dict(zip(names, weights.tolist(), strict=True)), bias)
 
     def __call__(self, inputs: Evidence) -> float:
         return float(expit(self.bias + sum(w * inputs.get(name, 0.0) for name, w in self.weights.items())))
 
 
 @dataclass(frozen=True)
+class SkipRule:
+    """Where the evidence alone errs at no more than a stated rate, with 95% confidence."""
+
+    model: Logistic
+    margin: float  # the least distance from 0.5
+
+    @classmethod
+    def certify(cls, outcomes: Sequence[Outcome], error_rate: float) -> Self | None:
+        """The model is fitted to the older rows, and its margin tested on the others, which it has never seen."""
+        split = min(_SKIP_FITTING_ROWS, len(outcomes) // 3)
+        older, newer = outcomes[:split], outcomes[split:]
+        if not (model := Logistic.fit([o.evidence for o in older], [o.relevant for o in older], 0)):
+            return None
+        probabilities = np.array([model(outcome.evidence) for outcome in newer])
+        margins, wrong = np.abs(probabilities - 0.5), (probabilities >= 0.5) != [o.relevant for o in newer]
+        # Clopper and Pearson's exact limit, with the allowed chance of a mistake divided among the margins tried.
+        confidence = 1 - (1 - _SKIP_CONFIDENCE) / _SKIP_MARGINS
+        for margin in np.quantile(margins, np.arange(_SKIP_MARGINS) / _SKIP_MARGINS, method="lower"):
+            errors = wrong[margins >= margin]
+            if betaincinv(errors.sum() + 1, (~errors).sum(), confidence) <= error_rate:
+                return cls(model, float(margin))
+        return None
+
+
+@dataclass(frozen=True)
 class Calibrator:
     without_llm: Logistic | None = None
     with_llm: Logistic | None = None
-    skip_margin: float = math.inf
+    skip_rule: SkipRule | None = None
 
     @classmethod
-    def fit(cls, outcomes: Sequence[Outcome], current_voice: str, settings: Settings) -> Self:
+    def fit(
+        cls, outcomes: Sequence[Outcome], sampled: Sequence[Outcome], current_voice: str, settings: Settings
+    ) -> Self:
+        """`sampled` are those of the outcomes that are a fair sample of traffic."""
         fewest = settings.calibration.min_labels
         truths = [outcome.relevant for outcome in outcomes]
         without_llm = Logistic.fit([outcome.evidence for outcome in outcomes], truths, fewest)
@@ -77,27 +104,19 @@ class Calibrator:
         ours = [o for o in outcomes if o.voice == current_voice and settings.calibration.enabled]
         with_llm = Logistic.fit([o.evidence | o.answer for o in ours], [o.relevant for o in ours], fewest)
         if without_llm and settings.skip.error_rate:
-            return cls(without_llm, with_llm, _safe_margin(without_llm.fitted, truths, settings.skip.error_rate))
+            return cls(without_llm, with_llm, SkipRule.certify(sampled, settings.skip.error_rate))
         return cls(without_llm, with_llm)
 
     def before_asking(self, evidence: Evidence) -> float:
         return self.without_llm(evidence) if self.without_llm else 0.5
 
-    def is_enough(self, probability: float) -> bool:
-        return abs(probability - 0.5) >= self.skip_margin
+    def instead_of_asking(self, evidence: Evidence) -> float | None:
+        """None where the evidence is not enough."""
+        if not self.skip_rule:
+            return None
+        probability = self.skip_rule.model(evidence)
+        return probability if abs(probability - 0.5) >= self.skip_rule.margin else None
 
     def final(self, answer: Answer, evidence: Evidence) -> float | None:
         """None until there are enough labels: then the LLM's own answer stands."""
         return self.with_llm(evidence | answer_inputs(answer)) if self.with_llm else None
-
-
-def _safe_margin(probabilities: Floats, truths: Sequence[bool], error_rate: float) -> float:
-    """The least distance from 0.5 beyond which the error rate is within bounds, by Wilson's upper limit."""
-    margins = np.abs(probabilities - 0.5)
-    surest_first = np.argsort(-margins, kind="stable")
-    count = np.arange(1, len(margins) + 1)
-    rate = np.cumsum(((probabilities >= 0.5) != np.array(truths))[surest_first]) / count
-    z2 = _ONE_SIDED_95**2
-    upper = (rate + z2 / (2 * count) + np.sqrt(z2 * (rate * (1 - rate) + z2 / (4 * count)) / count)) / (1 + z2 / count)
-    within = np.flatnonzero(upper <= error_rate)
-    return float(margins[surest_first[within[-1]]]) if len(within) else math.inf

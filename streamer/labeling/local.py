@@ -4,14 +4,17 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
+import structlog
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from streamer.errors import AskAgain, Reject, Stop
 from streamer.events import Answer, likelier
-from streamer.hardware import best_device, dtype_for, loading
+from streamer.hardware import choose_device, dtype_for, loading
 from streamer.labeling.prompt import Prompt, Wording
 from streamer.settings import LlmSettings
+
+log = structlog.get_logger()
 
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
 _BATCH_TOKENS = {"cpu": 512, "cuda": 16_384}
@@ -28,13 +31,14 @@ class LocalBackend:
     def __init__(self, settings: LlmSettings, wording: Wording, device: torch.device | None = None) -> None:
         self._name = settings.model_name
         self._prompt_version = wording.version
-        self._device = device or best_device()
+        self._device = device or choose_device()
         with loading("llm.model", self._name):
             config = AutoConfig.from_pretrained(self._name)
             kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
             self._tokenizer: Any = AutoTokenizer.from_pretrained(self._name)
             self._model = kind.from_pretrained(self._name, dtype=dtype_for(settings.precision, self._device))
         self._model.to(self._device).eval()
+        log.info("LLM loaded", model=self._name, device=str(self._device))
         self._seq2seq: bool = config.is_encoder_decoder
         self._limit: int = getattr(config, "max_position_embeddings", None) or _LONGEST_PROMPT
         self._stem, self._label_tokens = self._where_the_labels_part(wording)
@@ -72,6 +76,9 @@ class LocalBackend:
             prompt_tokens=len(request.tokens),
             completion_tokens=1,
         )
+
+    async def shutdown_date(self) -> None:
+        return None
 
     async def aclose(self) -> None:
         return None

@@ -1,5 +1,6 @@
 """Builds prompts in which users' text stays text."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,7 @@ class Prompt:
     instruction: str
     body: str
     ad: str  # as it stands in the question, so that an echo of it is not taken for the answer
+    demonstrations: tuple[tuple[Pair, Label], ...] = ()
 
     @property
     def text(self) -> str:
@@ -51,10 +53,12 @@ class Wording:
     irrelevant_word: str
     max_chars: int
     max_demonstration_chars: int
+    options: str = ""  # of the request, where they differ from the defaults: they sway answers as words do
 
     @property
     def version(self) -> str:
-        return digest(*map(str, astuple(self)))
+        *words, options = map(str, astuple(self))
+        return digest(*words, options) if options else digest(*words)
 
     @property
     def words(self) -> Mapping[Label, str]:
@@ -66,7 +70,7 @@ class Wording:
             for shown, label in demonstrations
         ]
         parts.append(_fill(self.question, pair, "", self.max_chars))
-        return Prompt(self.instruction, "\n\n".join(parts), as_text(pair.ad, self.max_chars))
+        return Prompt(self.instruction, "\n\n".join(parts), as_text(pair.ad, self.max_chars), tuple(demonstrations))
 
 
 def _fill(template: str, pair: Pair, label: str, limit: int) -> str:
@@ -118,7 +122,9 @@ _LOCAL = {"google/flan-t5-base": _YES_NO}
 
 def wording_for(settings: Settings) -> Wording:
     default = _LOCAL.get(settings.llm.model_name, _LABEL) if settings.llm.backend == "local" else _CHAT
-    wording = replace(default, **settings.prompt.model_dump(exclude_none=True))
+    options = settings.llm.model_dump(include={"reasoning_effort", "extra_body"}, exclude_defaults=True)
+    stated = json.dumps(options, sort_keys=True) if options else ""
+    wording = replace(default, options=stated, **settings.prompt.model_dump(exclude_none=True))
     if wording.relevant_word.lower() == wording.irrelevant_word.lower():
         raise Stop("prompt.relevant_word and prompt.irrelevant_word must differ.")
     return wording

@@ -29,7 +29,7 @@ class Reviewer:
         budget = self._settings.uncertain_per_hour
         # A minute at least, or the first events after a start would all miss out.
         affordable = budget * max(60, now - self._recent[0][0]) / _HOUR
-        rank = bisect.bisect_right(self._margins, margin)
+        rank = bisect.bisect_left(self._margins, margin) + 1
         if margin >= _SURE_ENOUGH or rank > max(1, affordable) or len(self._requested) >= budget:
             return None
         self._requested.append(now)

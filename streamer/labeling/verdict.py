@@ -1,15 +1,19 @@
 """Reads the label in a chat model's reply, and its probability. When in doubt, there is no label."""
 
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from streamer.events import LABELS, Label
+from streamer.labeling.reasoning import ANSWER_TAGS, blank, without_reasoning, without_sections, without_special_tokens
 
 _FLAGS = re.IGNORECASE | re.DOTALL
-_NOT_THE_ANSWER = re.compile(r"<(think|thinking|reasoning|query|ad)>.*?(</\1>|\Z)|\A.*</think>", _FLAGS)
-_TAGGED = re.compile(r"<\s*label\s*>([^<]*)(?=<\s*/|\Z)", _FLAGS)
+_TAGGED = re.compile(rf"<\s*(?:{'|'.join(ANSWER_TAGS)})\s*>([^<]*)(?=<\s*/|\Z)", _FLAGS)
+_JSON_START = re.compile(r"\{\s*[\"']")
+_JSON_KEYS = re.compile(r"(final[ _]?)?(label|answer|verdict|classification|decision|judge?ment|relevance)", _FLAGS)
+_JSON_FLAGS = re.compile(r"(is_?)?relevant", _FLAGS)
 _LINE = re.compile(r"[^\n]+")
 _SENTENCE = re.compile(r"[^.!?;\n]+[.!?;]?")
 _HEDGE = re.compile(
@@ -21,6 +25,8 @@ _NEGATION = re.compile(r"\b(not|no|never|cannot|doubt|hardly|nothing|neither)\b|
 _DENIAL = re.compile(r"[\W_]*(no|false|0)[^\w\n,]*(,|\n|\Z)", _FLAGS)  # as in `Relevant: no`
 _CONCLUSION = re.compile(r"\W*(so|therefore|thus|hence|overall|in conclusion|final)\b", _FLAGS)
 _DRESS = r"[\W_]*"  # emphasis, quotes and punctuation
+_LONGEST_ANSWER = 20_000  # characters at the end of a reply, which bounds the time that reading it takes
+_LEAST_DOUBT = 1e-6
 
 
 class Token(NamedTuple):
@@ -32,6 +38,7 @@ class Token(NamedTuple):
 class Mention(NamedTuple):
     label: Label
     start: int
+    explicit: bool = False  # in tags, in JSON or alone on a line, as opposed to read from prose
 
 
 class VerdictReader:
@@ -49,8 +56,14 @@ class VerdictReader:
             _FLAGS,
         )
 
-    def label(self, reply: str, ad: str = "") -> Label | None:
+    def label(self, reply: str, ad: str = "", *, truncated: bool = False) -> Label | None:
         mention = self._find(reply, ad)
+        if mention and truncated:
+            # Text that was cut off may hold a label that it was only weighing. One that opens the answer stands.
+            text = without_reasoning(reply)
+            tag = _TAGGED.search(text)
+            if not tag or text[: tag.start()].strip() or tag.end() == len(text):
+                return None
         return mention.label if mention else None
 
     def probability(self, tokens: Sequence[Token], label: Label, ad: str = "") -> float | None:
@@ -60,7 +73,7 @@ class VerdictReader:
         if not mention or mention.label != label:
             return None
         # The label may share a token with the tag or emphasis before it, so rivals branch off from there on.
-        lead = len(re.sub(r"[\W_]*\Z", "", reply[: mention.start]))
+        lead = len(re.sub(rf"\A{_DRESS}", "", reply[: mention.start][::-1]))
         mass = dict.fromkeys(LABELS, 0.0)
         reach, end = 1.0, 0
         for token in tokens:
@@ -76,8 +89,8 @@ class VerdictReader:
                 if side != label or not reach:
                     return None
                 mass[label] += reach
-                if not token.alternatives:
-                    return reach if label == "relevant" else 1 - reach
+                other: Label = "irrelevant" if label == "relevant" else "relevant"
+                mass[other] = mass[other] or reach * _unlisted_odds(token)
                 return mass["relevant"] / sum(mass.values())
         return None
 
@@ -92,19 +105,56 @@ class VerdictReader:
         return sides[0] if len(sides) == 1 else None
 
     def _find(self, reply: str, ad: str) -> Mention | None:
-        # Blanking keeps positions. An echo of the ad is the advertiser speaking, not the model.
-        text = _NOT_THE_ANSWER.sub(lambda match: " " * len(match[0]), reply)
+        text = without_reasoning(reply).rstrip()
+        skipped = max(len(text) - len(text.lstrip()), len(text) - _LONGEST_ANSWER)
+        text = text[skipped:]
+        # Marks that we do not know hold the answer only if none stands outside them.
+        outside, whole = without_sections(text), without_special_tokens(text)
+        mention = self._read(outside, ad)
+        if outside != whole and not (mention and mention.explicit):
+            mention = _agreed([found for found in (self._read(whole, ad), mention) if found])
+        return mention and mention._replace(start=skipped + mention.start)
+
+    def _read(self, text: str, ad: str) -> Mention | None:
+        if not (opening := _JSON_START.search(text)):
+            return self._in_text(text, ad)
+        try:
+            fields, end = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            fields, end = {}, max(text.rfind("}") + 1, opening.start()) if "}" in text else len(text)
+        # Prose inside JSON explains, and does not answer.
+        around = self._in_text(blank(text, opening.start(), end), ad)
+        inside = list(self._in_json(fields, text, opening.start(), end))
+        if around and around.explicit and around.start >= end:
+            return around
+        return _agreed([*inside, around] if around and (around.explicit or not inside) else inside)
+
+    def _in_json(self, fields: Mapping[str, object], text: str, start: int, end: int) -> Iterator[Mention | None]:
+        for key, value in fields.items():
+            places = [found.end() for found in re.compile(rf'"{re.escape(key)}"\s*:\s*"?').finditer(text, start, end)]
+            place = places[-1] if places else start
+            if isinstance(value, bool) and _JSON_FLAGS.fullmatch(key):
+                yield Mention("relevant" if value else "irrelevant", place, explicit=True)
+            elif isinstance(value, str) and _JSON_KEYS.fullmatch(key):
+                mention = self._in_text(value, "")
+                yield mention._replace(start=place + mention.start) if mention and mention.explicit else None
+
+    def _in_text(self, text: str, ad: str) -> Mention | None:
         if tagged := [tag for tag in _TAGGED.finditer(text) if tag[1].strip()]:
-            return _agreed([self._mention(self._alone.fullmatch(text, *tag.span(1))) for tag in tagged])
-        if len(ad.split()) > 1:
+            return _agreed([self._standing_alone(text, *tag.span(1)) for tag in tagged])
+        if len(ad.split()) > 1:  # an echo of the ad is the advertiser speaking, not the model
             text = text.replace(ad, " " * len(ad))
         lines = [line.span() for line in _LINE.finditer(text) if line[0].strip()]
-        if alone := [found for span in lines if (found := self._mention(self._alone.fullmatch(text, *span)))]:
+        if alone := [found for span in lines if (found := self._standing_alone(text, *span))]:
             return _agreed(alone)
         statements = list(self._statements(text, ad.lower()))
         if statements and statements[-1][1]:
             return statements[-1][0]
         return _agreed([mention for mention, _ in statements])
+
+    def _standing_alone(self, text: str, start: int, end: int) -> Mention | None:
+        mention = self._mention(self._alone.fullmatch(text, start, end))
+        return mention and mention._replace(explicit=True)
 
     def _statements(self, text: str, ad: str) -> Iterator[tuple[Mention | None, bool]]:
         """What each sentence that names a label says, if it is sure, and whether it is a conclusion."""
@@ -126,6 +176,16 @@ class VerdictReader:
         negated = bool(match["negated"]) != bool(match.groupdict().get("contracted"))
         relevant = (match["word"].lower() == self._words["relevant"]) != negated
         return Mention("relevant" if relevant else "irrelevant", match.start("answer"))
+
+
+def _unlisted_odds(token: Token) -> float:
+    """The most that a label missing from the alternatives can have had, for each unit of the chosen token's chance."""
+    chances = {
+        text: math.exp(min(logprob, 0)) for text, logprob in {**token.alternatives, token.text: token.logprob}.items()
+    }
+    unlisted = 1 - sum(chances.values())
+    most = min(unlisted, *chances.values()) if token.alternatives else unlisted
+    return max(most, _LEAST_DOUBT) / chances[token.text]
 
 
 def _agreed(mentions: Sequence[Mention | None]) -> Mention | None:

@@ -3,8 +3,9 @@
 Invariants:
 - The records, the pool, the sums and the offset are committed together, so the file is always the replica at one
   offset, and a checkpoint costs what has changed rather than what is there.
-- Every row carries a checksum. A file that fails them, or belongs to another log, is discarded whole: the log
-  holds everything that it did. Only a small file is read through at the start; in any, no row is used unverified.
+- Every row that the model rests on carries a checksum. A file that fails them, or belongs to another log, is discarded
+  whole: the log holds everything that it did. Only a small file is read through at the start; in any, no such row is
+  used unverified.
 """
 
 import sqlite3
@@ -18,7 +19,7 @@ from streamer.checksums import Corrupt, checksum, verified
 
 log = structlog.get_logger()
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "checkpoint.sqlite"
 _READ_THROUGH_BYTES = 128 << 20  # about a second's worth
 _SCHEMA = """
@@ -29,6 +30,8 @@ CREATE TABLE IF NOT EXISTS records (
     slot INTEGER PRIMARY KEY, id TEXT UNIQUE, outcome TEXT, body BLOB,
     crc INTEGER CHECK (crc = checksum(slot, id, outcome, body)));
 CREATE INDEX IF NOT EXISTS with_outcome ON records (slot) WHERE outcome IS NOT NULL;
+CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, demonstration TEXT, pair_hash TEXT) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS waiting_for ON waiting (demonstration, pair_hash);
 """
 
 
@@ -36,6 +39,7 @@ class Header(BaseModel):
     format_version: int = FORMAT_VERSION
     topic_id: str
     generation: str
+    voice: str | None = None  # whose rewards the second of the sums holds; format 1 has only the first
     offset: int = 0
     tallies: dict[str, int] = {}
     written_at: float = 0
@@ -71,7 +75,8 @@ class Checkpoint:
         self._path, self.db = path, _connect(path)
         self.db.executescript(_SCHEMA)
         row = self.db.execute("SELECT body FROM header").fetchone()
-        self.header = Header.model_validate_json(row[0]) if row else fresh
+        header = Header.model_validate_json(row[0]) if row else fresh
+        self.header = header.model_copy(update={"format_version": FORMAT_VERSION})
 
     def sums(self) -> bytes | None:
         return next((body for (body,) in self.db.execute("SELECT body FROM sums")), None)
@@ -96,8 +101,8 @@ def _problem(path: Path, wanted: Header) -> str | None:
         with closing(_connect(path)) as db:
             [(body,)] = verified(db, "SELECT * FROM header")
             header = Header.model_validate_json(body)
-            if header.format_version != FORMAT_VERSION:
-                return f"it has format {header.format_version}, and this release reads {FORMAT_VERSION}"
+            if header.format_version > FORMAT_VERSION:
+                return f"it has format {header.format_version}, and this release reads up to {FORMAT_VERSION}"
             if header.generation != wanted.generation:
                 return "it was made with another embedder"
             if header.topic_id != wanted.topic_id:

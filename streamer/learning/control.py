@@ -1,7 +1,7 @@
 """The live comparison of the bandit with KNN, and the fallback that it decides.
 
 The comparison runs in numbered rounds. In an even round the bandit serves, and KNN gets the control share. In an odd
-one KNN serves, and the bandit gets the exploring share. Each decision is stamped with its round, so:
+one KNN serves, and the bandit gets a small share. Each decision is stamped with its round, so:
 - the counts are sums over the log, and every replica reaches the same round;
 - shares are constant within a round, so a drift in traffic touches both arms alike;
 - rounds end, so a long good record cannot hide a new fault, nor a bad one a recovery.
@@ -21,7 +21,8 @@ from streamer.learning.updates import Update
 _ERROR = 0.05
 _SERVING_LABELS = 50_000
 _FALLBACK_LABELS = 5_000
-_FEWEST_TO_RETURN = 100  # for each arm
+_TOLERANCE = 0.01  # the bandit returns once it is shown to be no further behind
+_ONE_SIDED_95 = 1.645
 _PREFIX = "round "
 
 
@@ -32,6 +33,12 @@ class Arm(NamedTuple):
     @property
     def accuracy(self) -> float:
         return self.right / self.labels if self.labels else math.nan
+
+    @property
+    def variance(self) -> float:
+        """Of the accuracy, with one label of each kind added so that it is never 0 (Agresti and Caffo)."""
+        rate = (self.right + 1) / (self.labels + 2)
+        return rate * (1 - rate) / (self.labels + 2)
 
     def bounds(self, error: float) -> tuple[float, float]:
         """Robbins's confidence sequence: it holds at every count at once, so it may be looked at any time."""
@@ -85,9 +92,11 @@ class Comparison:
 
         bandit, knn = arm("bandit"), arm("knn")
         (bandit_low, bandit_high), (knn_low, knn_high) = bandit.bounds(_ERROR / 2), knn.bounds(_ERROR / 2)
+        full = bandit.labels + knn.labels >= (_FALLBACK_LABELS if latest % 2 else _SERVING_LABELS)
         if latest % 2:
-            switch = min(bandit.labels, knn.labels) >= _FEWEST_TO_RETURN and bandit.accuracy >= knn.accuracy
+            # A round ends once, so that one look may use a narrower interval than those that hold at all times.
+            low_at_end = bandit.accuracy - knn.accuracy - _ONE_SIDED_95 * math.sqrt(bandit.variance + knn.variance)
+            switch = (low_at_end if full else bandit_low - knn_high) > -_TOLERANCE
         else:
             switch = bandit_high < knn_low
-        full = bandit.labels + knn.labels >= (_FALLBACK_LABELS if latest % 2 else _SERVING_LABELS)
         return cls(latest + (1 if switch else 2 * full), bandit, knn, bandit_low - knn_high, bandit_high - knn_low)

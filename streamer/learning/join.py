@@ -3,35 +3,36 @@
 Invariants:
 - The result depends on which labels and decisions were seen, never on their order or on repeats.
 - A record never goes back to an older label, and never loses its decision.
+- A decision whose demonstrations are not all in the log yet waits for them, and earns its reward when they are.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-
-import numpy as np
+from typing import NamedTuple, Protocol, Self
 
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject
-from streamer.events import Decision, ExpertLabel, Pair, sign
+from streamer.events import Decision, Demonstration, ExpertLabel, Pair
 from streamer.learning.replica import Replica
-from streamer.learning.updates import Judgment, Shown, StatedPair, Trial, Update, Version
-from streamer.selection.features import Features
-from streamer.selection.situation import Candidates
-from streamer.selection.text import overlap
-from streamer.vectors import Floats, pack, unpack
+from streamer.learning.updates import Awaited, Judgment, Shown, StatedPair, Trial, Update, Version
+from streamer.learning.vectors import with_vectors
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CLOCK_SKEW_US = timedelta(days=1) // _MICROSECOND
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_FORMER_PAIRS = 4
+_COMPLETED_AT_ONCE = 128
 
 Versioned = tuple[ExpertLabel, Version]
 
 
 def version_of(label: ExpertLabel, timestamp_ms: int, partition: int, offset: int) -> Version:
-    labeled_at_us = _microseconds(label.labeled_at) if label.labeled_at else 1000 * timestamp_ms
+    labeled_at_us = _microseconds(max(label.labeled_at, _EARLIEST)) if label.labeled_at else 1000 * timestamp_ms
     if labeled_at_us > min(1000 * timestamp_ms, _microseconds(datetime.now(UTC))) + _CLOCK_SKEW_US:
         raise Reject("invalid", "labeled_at: over a day in the future, so it would outrank every correction")
-    return Version(labeled_at_us, timestamp_ms, partition, offset)
+    return Version(labeled_at_us, timestamp_ms, partition, offset).no_later_than_sent()
 
 
 def _microseconds(moment: datetime) -> int:
@@ -39,97 +40,139 @@ def _microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
 
+class Candidate(NamedTuple):
+    """Enough of a decision to choose among those of one id."""
+
+    decided_at_us: int
+    decision_id: str
+    event_id: str
+    pair_hash: str
+
+    @classmethod
+    def of(cls, decision: Decision | Trial, event_id: str) -> Self:
+        return cls(_microseconds(decision.decided_at), decision.decision_id, event_id, decision.pair.hash)
+
+
+class Decisions(Protocol):
+    def candidates(self, event_ids: Collection[str]) -> list[Candidate]:
+        """Every one that is known for these ids."""
+
+    def load(self, candidates: Sequence[Candidate]) -> list[Decision]: ...
+
+
+class DecisionsInMemory:
+    def __init__(self, decisions: Iterable[Decision] = ()) -> None:
+        self._decisions = {Candidate.of(decision, decision.event_id): decision for decision in decisions}
+
+    def candidates(self, event_ids: Collection[str]) -> list[Candidate]:
+        return [candidate for candidate in self._decisions if candidate.event_id in event_ids]
+
+    def load(self, candidates: Sequence[Candidate]) -> list[Decision]:
+        return [self._decisions[candidate] for candidate in candidates]
+
+
+class Merged(NamedTuple):
+    updates: list[Update]  # the records that change
+    rejected: dict[Version, Reject]
+
+
 class Joiner:
     def __init__(self, replica: Replica, embedder: Embedder, window: timedelta) -> None:
         self._replica = replica
         self._embedder = embedder
-        self._window = window
+        self._window_us = window // _MICROSECOND
 
-    def merge(
-        self, labels: Sequence[Versioned], newly_decided: Iterable[str], fetch: Callable[[set[str]], list[Decision]]
-    ) -> list[Update]:
-        """The records that change. `fetch` gives every decision known for some event ids."""
-        before = self._replica.records({label.event_id for label, _ in labels} | set(newly_decided))
-        records = dict(before)
+    def merge(self, labels: Sequence[Versioned], decisions: Decisions, new: Sequence[Candidate] = ()) -> Merged:
+        """A label is matched with all the decisions of its id, and a `new` decision with its id's record alone."""
+        labelled, due = {label.event_id for label, _ in labels}, self._replica.no_longer_waiting(_COMPLETED_AT_ONCE)
+        before = self._replica.records({*labelled, *due, *(candidate.event_id for candidate in new)})
+        records, rejected, candidates = dict(before), {}, defaultdict(set)
+        for candidate in (*decisions.candidates(labelled), *new):
+            candidates[candidate.event_id].add(candidate)
+        for key, record in before.items():
+            candidates[key] |= {Candidate.of(record.trial, key)} if record.trial else set()
+        reused = {key for key, found in candidates.items() if len({one.pair_hash for one in found}) > 1}
         for label, version in labels:
-            records[label.event_id] = self._with_label(records.get(label.event_id), label, version)
-        for decision in fetch(set(records)):
-            if self._prefers(record := records[decision.event_id], decision):
-                records[decision.event_id] = record.model_copy(update={"trial": self._trial(decision, records)})
-        changed = [record for key, record in records.items() if record != before.get(key)]
-        return with_vectors(changed, self._embedder, self._replica)
+            standing = records.get(label.event_id)
+            if label.event_id in reused and self._is_ambiguous(label, version, candidates[label.event_id], standing):
+                detail = "event_id: it was used for several pairs; give the label its query and ad, or a decision_id"
+                rejected[version] = Reject("ambiguous_id", detail)
+            else:
+                records[label.event_id] = self._with_label(standing, label, version)
+        better = [found for key, record in records.items() if (found := self._better(record, candidates[key]))]
+        for decision in decisions.load(better):
+            records[decision.event_id] = _with_trial(records[decision.event_id], decision)
+        changed = [record for record in self._with_demonstrations(records) if record != before.get(record.event_id)]
+        return Merged(with_vectors(changed, self._embedder, self._replica), rejected)
+
+    def _is_ambiguous(
+        self, label: ExpertLabel, version: Version, candidates: set[Candidate], record: Update | None
+    ) -> bool:
+        """A retraction never is: it withdraws whatever stands under the id."""
+        if label.pair or not label.label or any(one.decision_id == label.decision_id for one in candidates):
+            return False
+        sent_us = 1000 * (version.timestamp_ms + 1)
+        joined = record and record.trial and Candidate.of(record.trial, label.event_id)
+        earlier = (one for one in candidates if one.decided_at_us < sent_us)
+        pairs = (one.pair_hash for one in earlier if sent_us - one.decided_at_us <= self._window_us or one == joined)
+        first = next(pairs, None)
+        return any(pair_hash != first for pair_hash in pairs)
 
     def _with_label(self, record: Update | None, label: ExpertLabel, version: Version) -> Update:
         judgment = Judgment(label=label.label, version=version, source=label.source, decision_id=label.decision_id)
-        first = {"first_label_ms": min(version.timestamp_ms, record.first_label_ms) if record else version.timestamp_ms}
-        record = record or Update(generation=self._replica.generation, event_id=label.event_id, judgment=judgment)
-        record = record.model_copy(update=first)
+        record = record or Update(
+            generation=self._replica.generation,
+            event_id=label.event_id,
+            judgment=judgment,
+            first_label_ms=version.timestamp_ms,
+        )
+        changes: dict[str, object] = {"first_label_ms": min(version.timestamp_ms, record.first_label_ms)}
         if version > record.judgment.version:
-            record = record.model_copy(update={"judgment": judgment})
-        if label.pair and (not record.stated or version > record.stated.version):
-            record = record.model_copy(update={"stated": StatedPair(pair=label.pair, version=version)})
-        return record
+            changes["judgment"] = judgment
+        if label.pair:
+            stated = record.stated
+            if not stated or version > stated.version:
+                stated = StatedPair(pair=label.pair, version=version)
+            others = {label.pair, *record.former_pairs, (record.stated or stated).pair} - {stated.pair}
+            former = sorted(others, key=lambda pair: (pair.hash, pair.query, pair.ad))[:_FORMER_PAIRS]
+            changes |= {"stated": stated, "former_pairs": tuple(former)}
+        return record.model_copy(update=changes)
 
-    def _prefers(self, record: Update, decision: Decision) -> bool:
-        """The decision that the label names, else the earliest within the window."""
-        if 1000 * record.first_label_ms - _microseconds(decision.decided_at) > self._window // _MICROSECOND:
-            return False
+    def _better(self, record: Update, candidates: set[Candidate]) -> Candidate | None:
+        """Than the record's own: the decision that the label names, else the earliest of its pair in the window."""
+        stated = record.stated.pair.hash if record.stated and record.stated.version == record.judgment.version else None
+        joined = record.trial and Candidate.of(record.trial, record.event_id)
 
-        def rank(one: Trial | Decision) -> tuple[bool, datetime, str]:
-            return one.decision_id != record.judgment.decision_id, one.decided_at, one.decision_id
+        def rank(one: Candidate) -> tuple[bool, bool, Candidate]:
+            return one.decision_id != record.judgment.decision_id, one.pair_hash != stated, one
 
-        return not record.trial or rank(decision) < rank(record.trial)
+        oldest_us = 1000 * record.first_label_ms - self._window_us
+        best = min(
+            (one for one in candidates if one.decided_at_us >= oldest_us or one == joined), key=rank, default=None
+        )
+        return None if best == joined else best
 
-    def _trial(self, decision: Decision, unwritten: dict[str, Update]) -> Trial:
-        records = self._replica.records({shown.id for shown in decision.demonstrations})
-        shown = []
-        for logged in decision.demonstrations:
-            known = (found[logged.id].pair for found in (records, unwritten) if logged.id in found)
-            if pair := next((pair for pair in known if pair and pair.hash == logged.pair_hash), None):
-                shown.append(Shown(id=logged.id, pair=pair, label=logged.label))
-        logged_fields = {name: value for name, value in decision if name in Trial.model_fields}
-        complete = len(shown) == len(decision.demonstrations)
-        return Trial(**logged_fields | {"pair": decision.pair, "shown": shown if complete else None})
-
-
-def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica | None = None) -> list[Update]:
-    """Fill in the vectors and features, which are a cache of the texts. The pool's own vectors spare work."""
-    unfeatured = {r.event_id: r.trial for r in records if r.trial and r.trial.shown and not r.trial.features}
-    pairs = [record.pair for record in records if record.pair]
-    for trial in unfeatured.values():
-        pairs += [trial.pair, *(shown.pair for shown in trial.shown or ())]
-    vectors = _vectors_of(pairs, embedder, replica)
-    filled = []
-    for record in records:
-        changes: dict[str, object] = {"vectors": pack(vectors[record.pair]) if record.pair else None}
-        if record.event_id in unfeatured:
-            trial = unfeatured[record.event_id]
-            shown = Candidates(
-                np.array([vectors[one.pair] for one in trial.shown or ()]),
-                np.array([sign(one.label) for one in trial.shown or ()]),
-                np.array([overlap(one.pair) for one in trial.shown or ()]),
-            )
-            own = vectors[trial.pair]
-            evidence = trial.evidence | {"cosine": round(float(own[0] @ own[1]), 4)}  # it may be another embedder's
-            row = Features(embedder.dimension).trial_row(own, evidence, shown)
-            changes["trial"] = trial.model_copy(update={"features": pack(row)})
-        filled.append(record.model_copy(update=changes))
-    return filled
+    def _with_demonstrations(self, records: Mapping[str, Update]) -> list[Update]:
+        """Gives each trial the texts of its demonstrations, or notes one that it must wait for."""
+        waiting = {key: r.trial for key, r in records.items() if r.trial and r.trial.awaited}
+        ids = {logged.id for trial in waiting.values() if trial.awaited for logged in trial.awaited.demonstrations}
+        sources = (*self._replica.records(ids).values(), *records.values())
+        texts = {(source.event_id, pair.hash): pair for source in sources for pair in source.known_pairs}
+        completed = {key: records[key].model_copy(update={"trial": _shown(t, texts)}) for key, t in waiting.items()}
+        return list({**records, **completed}.values())
 
 
-def in_generation(record: Update, generation: str) -> Update:
-    """The record, less all that its embedder made."""
-    trial = record.trial and record.trial.model_copy(update={"features": None})
-    return record.model_copy(update={"generation": generation, "trial": trial, "vectors": None})
+def _with_trial(record: Update, decision: Decision) -> Update:
+    logged = {name: value for name, value in decision if name in Trial.model_fields and name != "pair"}
+    awaited = Awaited(demonstrations=decision.demonstrations, missing=0)
+    return record.model_copy(update={"trial": Trial(**logged, pair=decision.pair, shown=None, awaited=awaited)})
 
 
-def _vectors_of(pairs: Sequence[Pair], embedder: Embedder, replica: Replica | None) -> dict[Pair, Floats]:
-    vectors = {}
-    if replica:
-        for pair in dict.fromkeys(pairs):
-            with replica.pool.lock:
-                member = replica.pool.find(pair.hash)
-            if member and member.pair == pair:
-                vectors[pair] = unpack(member.vectors).reshape(2, -1)
-    missing = [pair for pair in dict.fromkeys(pairs) if pair not in vectors]
-    return vectors | dict(zip(missing, embedder.embed(missing), strict=True))
+def _shown(trial: Trial, texts: Mapping[tuple[str, str], Pair]) -> Trial:
+    logged: Sequence[Demonstration] = trial.awaited.demonstrations if trial.awaited else ()
+    shown = []
+    for place, one in enumerate(logged):
+        if not (pair := texts.get((one.id, one.pair_hash))):
+            return trial.model_copy(update={"awaited": Awaited(demonstrations=list(logged), missing=place)})
+        shown.append(Shown(id=one.id, pair=pair, label=one.label))
+    return trial.model_copy(update={"shown": shown, "awaited": None})

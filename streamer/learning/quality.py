@@ -1,5 +1,6 @@
 """How recent decisions compare with the experts' labels."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from streamer.events import ReviewReason
 
 OTHER_LOCALES = "other"
 _MOST_LOCALES = 20
+_LOCALE = re.compile(r"[\w .@(),/-]{1,40}")  # it becomes a metric's label, so other text counts as `other`
 _FEWEST_AUDITED = 50
 _BINS = 10
 
@@ -41,7 +43,8 @@ class Quality:
         audited = [verdict for verdict in verdicts if verdict.review == "audit"]
         enough = len(audited) >= _FEWEST_AUDITED
         sample = audited if enough else [verdict for verdict in verdicts if verdict.review != "uncertain"]
-        common = {locale for locale, _ in Counter(v.locale for v in sample if v.locale).most_common(_MOST_LOCALES)}
+        named = Counter(v.locale for v in sample if v.locale and _LOCALE.fullmatch(v.locale))
+        common = {locale for locale, _ in named.most_common(_MOST_LOCALES)}
         locales: dict[str, list[bool]] = defaultdict(list, {OTHER_LOCALES: []})
         gaps = [0.0] * _BINS
         for verdict in sample:

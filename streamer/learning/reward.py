@@ -13,6 +13,7 @@ from streamer.vectors import Floats, unpack
 class Lesson(NamedTuple):
     row: Floats
     rewards: tuple[float, float]
+    voice: str
 
 
 def rewards(answer: Answer, truth: Label) -> tuple[float, float]:
@@ -41,7 +42,8 @@ def lesson(update: Update) -> Lesson | None:
     trial, truth = update.trial, update.judgment.label
     if not (trial and trial.llm and trial.features and truth) or skip_reason(update):
         return None
-    return Lesson(Features.leaning(unpack(trial.features), sign(truth)), rewards(trial.llm, truth))
+    row = Features.leaning(unpack(trial.features), sign(truth))
+    return Lesson(row, rewards(trial.llm, truth), voice(trial.llm.model, trial.llm.prompt_version))
 
 
 def judged(update: Update) -> tuple[Outcome, Verdict] | None:

@@ -4,7 +4,7 @@ import sqlite3
 
 from streamer.events import LABELS, Pair
 from streamer.selection.policy import Belief, Pick, topped_up
-from streamer.selection.pool import Pool
+from streamer.selection.pool import Member, Pool, key_of
 from streamer.selection.situation import Situation
 from streamer.selection.text import terms
 
@@ -26,22 +26,18 @@ class Bm25:
         # Terms hold only letters and digits, so quoting makes them plain text to FTS5.
         words = list(dict.fromkeys(_terms(situation.pair)))[:_MAX_TERMS]
         match = " OR ".join(f'"{word}"' for word in words) or '""'
-        scores: dict[int, float] = {}
+        found: dict[Member, float] = {}
         for label in LABELS:
-            scores.update(
-                self._db.execute(
-                    "SELECT rowid, -rank FROM texts(?) WHERE label = ? ORDER BY rank LIMIT ?",
-                    [match, label, 4 * self._per_label + 8],
-                )
-            )
-        found = {member: scores[member.slot] for member in self._pool.at(list(scores))}
+            query = "SELECT rowid, -rank FROM texts(?) WHERE label = ? ORDER BY rank LIMIT ?"
+            scores = dict(self._db.execute(query, [match, label, 4 * self._per_label + 8]))
+            found |= {member: scores[key_of(member.pair_hash)] for member in self._pool.at(list(scores), label)}
         return topped_up(found, situation, self._per_label)
 
     def _index_new(self) -> None:
         for label in LABELS:
             while members := self._pool.after(self._indexed[label], label, 1_000):
-                rows = [(member.slot, " ".join(_terms(member.pair)), label) for member in members]
-                self._db.executemany("INSERT INTO texts (rowid, words, label) VALUES (?, ?, ?)", rows)
+                rows = [(key_of(member.pair_hash), " ".join(_terms(member.pair)), label) for member in members]
+                self._db.executemany("REPLACE INTO texts (rowid, words, label) VALUES (?, ?, ?)", rows)
                 self._indexed[label] = members[-1].slot
 
 

@@ -1,6 +1,7 @@
 """Nearest neighbours by inner product: an append-only FAISS index, exact or approximate."""
 
 import math
+import sys
 from array import array
 from pathlib import Path
 from typing import Any, Self
@@ -15,23 +16,32 @@ _RECALL = 0.98  # of what searching every list finds
 _MOST_SCANNED = 25_000  # vectors for one search, or data with no structure would slow the worker to a crawl
 _TRIAL_NEIGHBOURS = 16
 _GPU_MAX_NEIGHBOURS = 2048
+_MOST_UNSORTED = 50_000
 
 # By default FAISS reads a flat index once for each vector of a small batch.
 faiss.cvar.distance_compute_blas_threshold = 1_024
 
 
-def gpu_available() -> bool:
-    return faiss.get_num_gpus() > 0
+def gpu_number(device: str) -> int | None:
+    """The CUDA device that `embedder.device` means for an index. On Apple Silicon FAISS counts a GPU that is none."""
+    if not hasattr(faiss, "StandardGpuResources") or sys.platform == "darwin" or device in ("cpu", "mps"):
+        return None
+    number = int(device.partition(":")[2] or 0)
+    return number if number < faiss.get_num_gpus() else None
 
 
 class VectorIndex:
-    """Ids only grow and are never removed, which GPU indexes need. Not thread-safe."""
+    """Ids are added once and never removed, which GPU indexes need. Not thread-safe."""
 
-    def __init__(self, index: Any, ids: bytes = b"") -> None:
+    def __init__(self, index: Any, ids: bytes = b"", version: int = -1) -> None:
         self._index = index
         self._gpu: Any = None
         self.ids = array("q", ids)
+        self.version = version  # its owner's note of how far it has been filled
         self.built_size = len(self)
+        # For `in`. A set of a million ids would take ten times the memory.
+        self._sorted = np.sort(np.array(self.ids))
+        self._unsorted: set[int] = set()
 
     @classmethod
     def exact(cls, dimension: int) -> Self:
@@ -67,29 +77,34 @@ class VectorIndex:
     def load(cls, path: Path) -> Self:
         with path.open("rb") as file:
             index = faiss.read_index(faiss.PyCallbackIOReader(file.read))  # type: ignore[attr-defined]
-            return cls(index, file.read())
+            version = int.from_bytes(file.read(8), signed=True)
+            return cls(index, file.read(), version)
 
     def save(self, path: Path) -> None:
         faiss.write_index(self._index, str(path))
         with path.open("ab") as file:
+            file.write(self.version.to_bytes(8, signed=True))
             self.ids.tofile(file)
 
-    def move_to_gpu(self) -> None:
+    def move_to_gpu(self, number: int) -> None:
         gpu_faiss: Any = faiss
         self._gpu = gpu_faiss.StandardGpuResources()
         self._gpu.setTempMemory(64 << 20)  # the default takes a share of the card that torch needs
-        self._index = gpu_faiss.index_cpu_to_gpu(self._gpu, 0, self._index)
+        self._index = gpu_faiss.index_cpu_to_gpu(self._gpu, number, self._index)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    @property
-    def last_id(self) -> int:
-        return self.ids[-1] if self.ids else -1
+    def __contains__(self, id_: int) -> bool:
+        place = self._sorted.searchsorted(id_)
+        return id_ in self._unsorted or bool(place < len(self._sorted) and self._sorted[place] == id_)
 
     def add(self, ids: list[int], vectors: Floats) -> None:
         self._index.add_with_ids(vectors, np.array(ids, dtype=np.int64))
         self.ids.extend(ids)
+        self._unsorted.update(ids)
+        if len(self._unsorted) > _MOST_UNSORTED:
+            self._sorted, self._unsorted = np.sort(np.array(self.ids)), set()
 
     def search(self, vectors: Floats, count: int) -> list[list[int]]:
         """Up to `count` ids for each vector, nearest first."""
@@ -97,7 +112,7 @@ class VectorIndex:
         if not count:
             return [[] for _ in vectors]
         _, ids = self._index.search(vectors, count)
-        return [[found for found in row if found >= 0] for row in ids.tolist()]
+        return [[found for found in row if found != -1] for row in ids.tolist()]
 
 
 def _lists(size: int) -> int:

@@ -1,6 +1,6 @@
 """What is known about a pair before the LLM is asked: its neighbours in the pool, and the cheap evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from streamer.events import LABELS, Event, Evidence, Pair, sign
-from streamer.selection.pool import Member, Own, Pool, distinct
+from streamer.selection.pool import Member, Own, Pool
 from streamer.selection.text import overlap
 from streamer.vectors import Floats, joined
 
@@ -49,13 +49,15 @@ class Situation:
     evidence: Evidence
 
 
-def survey(pool: Pool, events: Sequence[Event], vectors: Floats, per_label: int) -> list[Situation]:
-    owns = [Own(event.event_id, event.pair.hash) for event in events]
+def survey(
+    pool: Pool, events: Sequence[Event], vectors: Floats, per_label: int, set_aside: Collection[str] = ()
+) -> list[Situation]:
+    owns = [Own(event.event_id, event.pair.hash, set_aside) for event in events]
     targets = joined(vectors)
     relevant, irrelevant = (pool.nearest(label, targets, owns, per_label) for label in LABELS)
     situations = []
     for row, event in enumerate(events):
-        shortlist = distinct(relevant[row] + irrelevant[row], owns[row])
+        shortlist = relevant[row] + irrelevant[row]
         candidates = Candidates.of(shortlist, pool)
         similarities = candidates.joined @ targets[row]
         evidence = weigh(event.pair, vectors[row], candidates, similarities)

@@ -1,6 +1,6 @@
 """Rebuilds the pool's indexes as it grows and churns, beside the ones in use, and keeps them on disk.
 
-A saved index holds log offsets, so it stays valid for its log whatever checkpoint it is loaded with.
+A saved index notes the log offset that it has reached, so it is valid with any checkpoint of that log.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 _GROWTH = 1.1
 _DEPARTED_SHARE = 0.2
 _TUNING_SAMPLE = _CHUNK = 250
-_FORMAT = "index-v1"
+_FORMAT = "index-v2"
 
 
 class IndexUpkeep:
@@ -38,7 +38,8 @@ class IndexUpkeep:
         """Slow, and meant for a thread of its own: it holds the pool's lock only for moments."""
         for label in LABELS:
             with self._pool.lock:
-                size, index = self._pool.sizes[label], self._pool.indexes[label]
+                index = self._pool.indexes[label]
+                size = min(self._pool.sizes[label], len(index))  # several members may be one pair
                 outgrown = size > max(self._exact_up_to, _GROWTH * index.built_size)
                 churned = len(index) - size > max(1_000, _DEPARTED_SHARE * size)
             if outgrown or churned:
@@ -76,7 +77,7 @@ class IndexUpkeep:
     def _save(self, label: Label, index: VectorIndex) -> None:
         if not self._folder:
             return
-        for old in self._saved(label):
+        for old in self._folder.glob(f"index-*.{label}.*.faiss"):
             old.unlink()
         partial = self._folder / "index.partial"
         try:

@@ -13,7 +13,7 @@ from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import generation_of
 from streamer.settings import Settings
 from streamer.worker import metrics
-from streamer.worker.dangers import check_log
+from streamer.worker.dangers import check_log, check_partitions
 from streamer.worker.generations import log_of
 from streamer.worker.reader import Incoming
 from streamer.worker.role import Problem, Role
@@ -61,7 +61,7 @@ class Follower(Role):
     def serve(self) -> None:
         with self.topics.reading(self.log, "replica", {0: self.replica.offset}) as reader:
             while self.running():
-                entries = [as_entry(record) for record in reader.read(_BATCH, 0.1)]
+                entries = [as_entry(record) for record in reader.read(_BATCH, 0.1) if record.partition == 0]
                 if reader.positions[0] < self.replica.offset:
                     raise Stop(f"{self.log.name} was recreated or truncated. Restart to rebuild from it.")
                 metrics.records_refused.inc(self.replica.apply(entries))
@@ -90,9 +90,10 @@ class Follower(Role):
     def measure(self) -> None:
         if self.log.name not in self.topics.existing() or self.topics.id(self.log) != self.log_id:
             raise Stop(f"{self.log.name} was deleted or recreated. Restart to rebuild it.")
+        check_partitions(self.topics, self.log)
         metrics.replica_lag.set(max(0, self.topics.ends(self.log)[0] - self.replica.offset))
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         if not self.caught_up:
-            yield Problem(f"reading {self.log.name}: at {self.replica.offset:,} of {self._start_line:,}")
+            yield Problem("waiting", f"reading {self.log.name}: at {self.replica.offset:,} of {self._start_line:,}")

@@ -14,8 +14,8 @@ from confluent_kafka import TopicPartition
 
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Stop
-from streamer.learning.join import in_generation, with_vectors
 from streamer.learning.updates import Update, generation_of, read_update
+from streamer.learning.vectors import in_generation, with_vectors
 from streamer.worker.notebook import Notebook
 from streamer.worker.topics import Topic, Topics
 from streamer.worker.writer import Outgoing, Progress, Writer
@@ -59,7 +59,9 @@ def migrate(topics: Topics, source: Topic, embedder: Embedder, on_progress: Call
             topics.ensure(target, index.topic)
             created = True
         records = with_vectors([in_generation(record, generation) for record in batch], embedder)
-        writer.write([Outgoing(target.name, record.event_id.encode(), record.to_json()) for record in records])
+        writer.write(
+            [Outgoing(target.name, record.event_id.encode(), record.to_json(), partition=0) for record in records]
+        )
     if not created:
         raise Stop(f"{source.name} is empty, so there is nothing to migrate. Start workers with the new embedder.")
     with closing(topics.kafka.consumer(labels_group(topics.id(target)))) as consumer:

@@ -14,8 +14,7 @@ from confluent_kafka.admin import AdminClient
 from streamer.errors import Stop
 from streamer.settings import KafkaSettings
 
-# Room for the largest input that a broker is likely to accept, when it goes to `dead-letters` whole.
-MAX_MESSAGE_BYTES = 16 * 2**20
+MAX_MESSAGE_BYTES = 8 * 2**20  # the most that managed brokers commonly allow
 
 LABELERS = "labelers"
 LEARNERS = "learners"
@@ -63,7 +62,7 @@ class Kafka:
         self.settings = settings
         self._client_id = client_id
         self._last_error: KafkaError | None = None
-        self.admin = self._make(AdminClient, {}, {"error_cb": self._note, "log_level": 0})
+        self.renew_admin()
         deadline = time.monotonic() + settings.connect_seconds
         while not self._answers():
             error = self._last_error
@@ -74,6 +73,10 @@ class Kafka:
                     f"{error.str() if error else 'no answer'}. Check kafka.bootstrap_servers and kafka.properties, "
                     "or start a local broker with `streamer broker`."
                 )
+
+    def renew_admin(self) -> None:
+        """After an outage, an admin client can go on waiting for a connection that it has already closed."""
+        self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note, "log_level": 0})
 
     def name(self, suffix: str) -> str:
         """Of a consumer group or a transactional id."""
@@ -94,6 +97,7 @@ class Kafka:
             "enable.partition.eof": True,
             "auto.offset.reset": "earliest",
             "isolation.level": "read_committed",
+            "group.protocol": "classic",  # the assignment strategy, and the labeler's callbacks, are this protocol's
             "partition.assignment.strategy": "cooperative-sticky",
         }
         consumer: Consumer = self._make(Consumer, defaults | {k.replace("_", "."): v for k, v in tuning.items()}, fixed)

@@ -2,6 +2,7 @@
 
 Invariants:
 - It keeps polling whatever the LLM does. Back-pressure pauses partitions; it never blocks the loop.
+- Halted, it commits nothing and keeps its partitions, so that lag stays true and no peer inherits the trouble.
 - Offsets are committed under the membership of the last assignment. Fresher metadata could be that of a member
   that has just been expelled, which the broker does not check.
 - A lane starts at the committed offset and only moves on. librdkafka can go back when pauses meet a rebalance, and
@@ -19,14 +20,17 @@ from streamer.errors import Reject
 from streamer.events import LABELS, Decision, ReviewRequest
 from streamer.settings import Settings
 from streamer.worker import metrics
+from streamer.worker.dead_letters import REDRIVEN, DeadLetters
 from streamer.worker.follower import Follower
+from streamer.worker.halting import KNOWN_GOOD_PREFIX, HaltRule
 from streamer.worker.kafka import LABELERS
-from streamer.worker.lanes import Fuse, Job, Lanes
+from streamer.worker.lanes import Job, Lanes, Tombstone
+from streamer.worker.notebook import Notebook
 from streamer.worker.pipeline import Pipeline
 from streamer.worker.reader import Reader
 from streamer.worker.role import Problem, Role
 from streamer.worker.topics import Topics
-from streamer.worker.writer import REDRIVEN, Outgoing, Progress, Redo, Writer, dead_letter
+from streamer.worker.writer import Outgoing, Progress, Redo, TooLarge, Writer
 
 log = structlog.get_logger()
 
@@ -50,7 +54,11 @@ class Labeler(Role):
         self._pipeline = pipeline
         self._worker_id = worker_id
         self._lanes = Lanes(self.settings.worker.max_buffered)
-        self._fuse = Fuse(self.settings.worker.max_failure_share)
+        self._dead_letters = DeadLetters(topics.dead_letters.name)
+        self._summary = Notebook(topics, topics.summary)
+        self._rule = HaltRule(settings, topics.events.name)
+        self._stored_keys: frozenset[str] = frozenset()  # those of the rule's that Kafka holds
+        self._failed_commits = 0
         self._waiting: str | None = "starting"
         self._halted: str | None = None
         self._positions: dict[int, int] = {}
@@ -58,25 +66,35 @@ class Labeler(Role):
         self._membership: object = None
         self._next_commit = 0.0
         metrics.buffered.set_function(lambda: len(self._lanes))
+        metrics.halted.set_function(lambda: any(problem.state == "halted" for problem in self.problems()))
         metrics.partitions.set_function(lambda: len(self._lanes.by_partition))
 
     def serve(self) -> None:
-        while self.running() and (self._halted or self._must_wait()):
+        while self.running() and self._must_wait():
             self.stopping.wait(0.2)
         if not self.running():
             return
-        writer = Writer(self.kafka, f"labeler-{self._worker_id}")
+        self._waiting = "the labeler is starting transactions. If that lasts, its log has Kafka's reason"
+        self._read_known_good()
+        self._renew_writer()
         with closing(self.kafka.consumer(LABELERS)) as consumer:
             reader = Reader(consumer, self.topics.events.name)
-            self._positions = reader.positions
+            self._positions, self._waiting, self._failed_commits = reader.positions, None, 0
             consumer.subscribe([reader.topic], on_assign=self._assigned, on_revoke=self._revoked)
             try:
-                while self.running() and not self._halted:
-                    self._turn(reader, writer)
-                self._drain(reader, writer)
+                while self.running():
+                    self._turn(reader)
+                self._drain(reader)
             finally:
+                self._waiting = "the labeler is leaving its group"
                 self._lanes.close(list(self._lanes.by_partition))
                 self._pipeline.cancel_dropped()
+
+    def _renew_writer(self) -> None:
+        self._writer = Writer(self.kafka, f"labeler-{self._worker_id}")
+
+    def _read_known_good(self) -> None:
+        self._stored_keys = frozenset(key for key in self._summary.read() if key.startswith(KNOWN_GOOD_PREFIX))
 
     def _must_wait(self) -> bool:
         sizes, needed = self._follower.replica.pool.sizes, self.settings.selection.needed_per_label
@@ -90,10 +108,10 @@ class Labeler(Role):
             )
         if reason != self._waiting:
             log.info(reason or "ready to label")
-        self._waiting = reason
+        self._waiting = reason or self._waiting
         return reason is not None
 
-    def _turn(self, reader: Reader, writer: Writer) -> None:
+    def _turn(self, reader: Reader) -> None:
         jobs = []
         for record in reader.read(256, _POLL_SECONDS):
             if record.partition in self._lanes.by_partition:
@@ -104,7 +122,7 @@ class Labeler(Role):
         if jobs:
             self._pipeline.submit(jobs)
         if time.monotonic() >= self._next_commit:
-            self._commit(reader.consumer, writer)
+            self._commit(reader.consumer)
             self._throttle(reader.consumer)
 
     def _throttle(self, consumer: Consumer) -> bool:
@@ -113,37 +131,48 @@ class Labeler(Role):
             (consumer.pause if full else consumer.resume)([TopicPartition(self.topics.events.name, partition)])
         return bool(flips)
 
-    def _drain(self, reader: Reader, writer: Writer) -> None:
+    def _drain(self, reader: Reader) -> None:
         deadline = time.monotonic() + _DRAIN_SHARE * self.settings.worker.shutdown_seconds
         while not self._halted and (self._pipeline.drain() or self._lanes.finished(1)):
             if time.monotonic() > deadline:
-                self._commit(reader.consumer, writer)
+                self._commit(reader.consumer)
                 return
-            self._turn(reader, writer)
+            self._turn(reader)
 
-    def _commit(self, consumer: Consumer, writer: Writer) -> None:
-        if not (jobs := self._lanes.finished(1_000)):
-            return
+    def _commit(self, consumer: Consumer) -> None:
+        jobs = self._lanes.finished(1_000)
         # Redriven events come all at once, and many are bound to fail again.
-        failures = [isinstance(job.outcome, Reject) for job in jobs if REDRIVEN not in job.record.headers]
-        if self._fuse.would_blow(failures):
-            self._halt(next(job.outcome for job in reversed(jobs) if isinstance(job.outcome, Reject)))
+        counted = (job.outcome for job in jobs if REDRIVEN not in job.record.headers)
+        failures = [one if isinstance(one, Reject) else None for one in counted if not isinstance(one, Tombstone)]
+        if self._must_halt(failures) or not jobs:
             return
-        started = time.monotonic()
+        started, known_good = time.monotonic(), self._rule.known_good
         ends = {job.record.partition: job.record.offset + 1 for job in jobs}
         offsets = [TopicPartition(self.topics.events.name, *end) for end in ends.items()]
         try:
             records = [record for job in jobs for record in self._output(job)]
-            writer.write(records, Progress(consumer, self._membership, offsets))
+            records += map(self._summary.entry, known_good - self._stored_keys)
+            self._writer.write(records, Progress(consumer, self._membership, offsets))
+        except TooLarge as error:
+            self._dead_letters.shrink(error, [job.record for job in jobs if isinstance(job.outcome, Reject)])
+            return
         except Redo as error:
-            metrics.kafka_retries.labels("redo").inc()
-            log.warning("a commit failed, and will be redone", cause=str(error))
-            self._next_commit = time.monotonic() + _REDO_SECONDS
+            self._redo_later(error)
             return
         self._next_commit = started + (_BACKLOG_COMMIT_SECONDS if len(self._lanes) > _BACKLOG else _COMMIT_SECONDS)
+        self._stored_keys |= known_good
+        self._failed_commits = 0
         self._lanes.release(jobs)
-        self._fuse.record(failures)
+        self._rule.record(failures)
         _count(jobs, started)
+
+    def _redo_later(self, error: Redo) -> None:
+        metrics.kafka_retries.labels("redo").inc()
+        log.warning("a commit failed, and will be redone", cause=str(error))
+        self._next_commit = time.monotonic() + _REDO_SECONDS
+        self._failed_commits += 1
+        if self._failed_commits % 2 == 0:  # an abort does not mend everything: not an expired transactional id
+            self._renew_writer()
 
     def _output(self, job: Job) -> Iterator[Outgoing]:
         if isinstance(decision := job.outcome, Decision):
@@ -152,16 +181,28 @@ class Labeler(Role):
                 request = ReviewRequest(**dict(decision), reason=decision.review)
                 yield Outgoing(self.topics.reviews.name, decision.event_id.encode(), request.to_json())
         elif isinstance(job.outcome, Reject):
-            yield dead_letter(self.topics.dead_letters.name, job.record, job.outcome)
+            yield self._dead_letters.letter(job.record, job.outcome)
 
-    def _halt(self, example: Reject) -> None:
+    def _must_halt(self, failures: list[Reject | None]) -> bool:
         """It stays up, because a crash loop would send another window of events to `dead-letters` each time."""
-        self._halted = (
-            f"halted: most recent events fail ({example.reason}: {example}). Fix the cause and restart, "
-            "or set worker.max_failure_share=1 to send them all to dead-letters"
-        )
-        metrics.halted.set(1)
-        log.error(self._halted)
+        if self._halted and self._rule.share is not None:
+            return True
+        self._rule.learn(self._stored_keys)
+        self._rule.learn_from(job.outcome for job in self._lanes.jobs() if isinstance(job.outcome, Decision))
+        if not (objection := self._rule.objection(failures)):
+            if self._halted:
+                log.info("no longer halted")
+            self._halted = None
+            return False
+        self._next_commit = time.monotonic() + _REDO_SECONDS
+        if self._rule.share is not None:
+            self._pipeline.drain()
+        elif not all(job.outcome for job in self._lanes.jobs()):
+            return True  # an event that is still out may yet give a label
+        if not self._halted:
+            self._halted = f"halted: {objection}"
+            log.error(self._halted)
+        return True
 
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         self._membership = consumer.consumer_group_metadata()
@@ -187,11 +228,14 @@ class Labeler(Role):
         consumer.resume([place for place in places if place.partition in lanes and lanes[place.partition].full])
         self._lanes.close(partitions)
         self._pipeline.cancel_dropped()
+        self._failed_commits = 0  # a rebalance is reason enough for them
         for partition in partitions:
             self._positions.pop(partition, None)
         log.info("partitions revoked", partitions=partitions)
 
     def measure(self) -> None:
+        if self._halted:
+            self._read_known_good()  # a peer may have labelled an event since
         ends, lanes = self.topics.ends(self.topics.events), dict(self._lanes.by_partition)
         positions = {partition: self._positions.get(partition, 0) for partition in lanes}
         unread = {partition: max(0, ends.get(partition, 0) - at) for partition, at in positions.items()}
@@ -207,12 +251,20 @@ class Labeler(Role):
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         yield from self._pipeline.problems()
-        if reason := self._halted or self._waiting:
-            yield Problem(reason)
+        if self._waiting:
+            yield Problem("waiting", self._waiting)
+        if self._failed_commits > 2:
+            yield Problem("kafka_outage", "Kafka refuses the labeler's commits. Its log has the reason")
+        if self._halted:
+            yield Problem("halted", self._halted)
+            return
         for partition, (offset, since) in self._standstills().items():
             if (seconds := time.monotonic() - since) > self.settings.worker.stuck_seconds:
-                name = f"{self.topics.events.name}[{partition}]"
-                yield Problem(f"{name} has been stuck at offset {offset} for {seconds:.0f} s", restart_may_help=True)
+                place = f"{self.topics.events.name}[{partition}] has been stuck at offset {offset}"
+                yield Problem("stuck", f"{place} for {seconds:.0f} s. Restart the worker")
+
+    def notices(self) -> Iterator[Problem]:
+        return self._pipeline.notices()
 
     def _standstills(self) -> dict[int, tuple[int, float]]:
         """Since when each partition has waited on one offset, where no pause or backlog explains it."""
@@ -236,6 +288,8 @@ def _count(jobs: list[Job], commit_started: float) -> None:
             metrics.decisions.labels(job.outcome.label, job.outcome.decided_by).inc()
             if job.outcome.review:
                 metrics.review_requests.labels(job.outcome.review).inc()
+        elif isinstance(job.outcome, Tombstone):
+            metrics.tombstones.labels("event").inc()
         elif job.outcome:
             metrics.dead_letters.labels("event", job.outcome.reason).inc()
             log.warning(

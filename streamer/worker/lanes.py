@@ -6,16 +6,21 @@ Invariants:
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from streamer.errors import Reject
 from streamer.events import Decision
+from streamer.worker.dead_letters import size_of
 from streamer.worker.kafka import Reconnect
 from streamer.worker.reader import Incoming
 
 _BYTES_PER_PLACE = 8_192
+
+
+class Tombstone:
+    """The outcome of a record with no value, which says that its key is gone and is no event."""
 
 
 @dataclass(eq=False)
@@ -25,13 +30,13 @@ class Job:
     record: Incoming
     asked_at: float | None = None
     finished_at: float = 0.0
-    outcome: Decision | Reject | None = None
+    outcome: Decision | Reject | Tombstone | None = None
     dropped: bool = False
 
     @property
     def places(self) -> int:
         """A large event counts as several, so that a bound on places bounds memory."""
-        return 1 + len(self.record.value or b"") // _BYTES_PER_PLACE
+        return 1 + size_of(self.record) // _BYTES_PER_PLACE
 
 
 @dataclass
@@ -49,6 +54,9 @@ class Lanes:
 
     def __len__(self) -> int:
         return sum(len(lane.jobs) for lane in list(self.by_partition.values()))
+
+    def jobs(self) -> Iterator[Job]:
+        return (job for lane in self.by_partition.values() for job in lane.jobs)
 
     def open(self, partition: int, offset: int) -> None:
         self.by_partition[partition] = Lane(offset)
@@ -86,24 +94,3 @@ class Lanes:
             if lane.full != (lane.places >= (0.75 * share if lane.full else share)):
                 flips[partition] = lane.full = not lane.full
         return flips
-
-
-class Fuse:
-    """Blows when most recent events fail, since then the fault is hardly the events'."""
-
-    WINDOW = 100
-
-    def __init__(self, max_share: float) -> None:
-        self._allowed = max_share * self.WINDOW
-        self._recent: deque[bool] = deque(maxlen=self.WINDOW)
-
-    def would_blow(self, failures: Iterable[bool]) -> bool:
-        window = self._recent.copy()
-        for failed in failures:
-            window.append(failed)
-            if failed and sum(window) > self._allowed:
-                return True
-        return False
-
-    def record(self, failures: Iterable[bool]) -> None:
-        self._recent.extend(failures)

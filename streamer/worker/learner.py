@@ -3,8 +3,8 @@
 Invariants:
 - A term starts by fencing the last learner and reading the log to its end, and reads it again after each write.
   So every merge sees the key's latest record.
-- Labels wait until the ledger holds every decision that was there when the term began. Otherwise a label could be
-  logged without a decision that a later learner's ledger has already passed, and they would never meet.
+- A label waits until the ledger holds every decision that was there when the label was read. Otherwise an id used for
+  two pairs could pass for one, or the label be logged without a decision that a later learner's ledger has passed.
 - Kafka commits first, then the ledger. What a crash between them repeats, merging ignores.
 """
 
@@ -21,12 +21,14 @@ from confluent_kafka import Consumer, TopicPartition
 from streamer.checksums import is_corruption
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject
-from streamer.events import Decision, ExpertLabel, parse
-from streamer.learning.join import Joiner, Versioned, version_of
+from streamer.events import ExpertLabel, parse
+from streamer.learning.join import Joiner, version_of
 from streamer.learning.ledger import Ledger, Place, Sighting, discard
+from streamer.learning.updates import Version
 from streamer.settings import Settings
 from streamer.worker import metrics
 from streamer.worker.archive import Archive
+from streamer.worker.dead_letters import DeadLetters
 from streamer.worker.follower import Follower
 from streamer.worker.generations import labels_group
 from streamer.worker.kafka import LEARNERS, Reconnect
@@ -35,7 +37,7 @@ from streamer.worker.reader import Incoming, Reader
 from streamer.worker.role import Role
 from streamer.worker.summary import summarise
 from streamer.worker.topics import Topic, Topics
-from streamer.worker.writer import Outgoing, Progress, Redo, Writer, dead_letter
+from streamer.worker.writer import Outgoing, Progress, Redo, TooLarge, Writer
 
 log = structlog.get_logger()
 
@@ -56,11 +58,12 @@ class Learner(Role):
         self._window = timedelta(days=self.settings.worker.join_window_days)
         self._joiner = Joiner(follower.replica, embedder, self._window)
         self._ledger_path = ledger_path
+        self._dead_letters = DeadLetters(topics.dead_letters.name)
         self._inputs: dict[str, tuple[Topic, Reader]] = {}
 
     def serve(self) -> None:
         with closing(self.kafka.consumer(LEARNERS)) as election:
-            # Whoever is given the log's only partition is the learner. Nothing is read from it here.
+            # Whoever is given the log's first partition is the learner. Nothing is read from it here.
             election.subscribe([self.topics.log.name], on_assign=_hold)
             while self.running():
                 if self._follower.caught_up and self._elected(election, 0.2):
@@ -72,7 +75,7 @@ class Learner(Role):
         reader = Reader(election, self.topics.log.name)
         for _ in reader.read(10, wait):
             pass
-        return self.running() and bool(election.assignment())
+        return self.running() and any(place.partition == 0 for place in election.assignment())
 
     def _serve_term(self, election: Consumer) -> None:
         try:
@@ -92,42 +95,36 @@ class Learner(Role):
         self._read_log_to_end(election)
         identity = f"{self._follower.log_id} {topics.id(topics.decisions)}"
         ledger = stack.enter_context(closing(Ledger(self._ledger_path, identity, self._window)))
-        archive = stack.enter_context(closing(Archive(self.kafka, topics.decisions.name)))
+        archive = stack.enter_context(closing(Archive(self.kafka, topics.decisions.name, ledger)))
         group = labels_group(self._follower.log_id)
         # What has aged out since this ledger was last used is no loss: other learners have read it.
         starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
         decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
         committed = topics.committed(group, topics.labels, topics.partitions(topics.labels), stable=True)
         labels = stack.enter_context(topics.reading(topics.labels, group, committed))
-        backlog = topics.ends(topics.decisions)
         self._inputs = {"labels": (topics.labels, labels), "decisions": (topics.decisions, decisions)}
         metrics.learner_active.set(1)
         log.info("this worker is now the learner")
 
-        def fetch(event_ids: set[str]) -> list[Decision]:
-            return [found for found in archive.fetch(ledger.find(event_ids)) if found.event_id in event_ids]
-
         next_upkeep, next_renewal = time.monotonic() + _UPKEEP_SECONDS, time.monotonic() + _RENEWAL_SECONDS
-        told = None
+        told, held, backlog = None, list[Incoming](), dict[int, int]()
         while self._elected(election):
-            seen = list(_sightings(decisions.read(_DECISION_BATCH, 0.05)))
+            if not held and (held := list(labels.read(_LABEL_BATCH, 0))):
+                backlog = topics.ends(topics.decisions)
+                decisions.start(list(backlog), {})
+            seen = list(_sightings(decisions.read(_DECISION_BATCH, 0 if held and decisions.reached(backlog) else 0.05)))
             ledger.add(seen)
-            records = list(labels.read(_LABEL_BATCH, 0)) if decisions.reached(backlog) else []
-            accepted, rejected = _sort_labels(records)
-            updates = self._joiner.merge(accepted, (sighting.event_id for sighting in seen), fetch)
-            if updates or records or time.monotonic() > next_renewal:
-                next_renewal = time.monotonic() + _RENEWAL_SECONDS
-                output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json()) for u in updates]
-                output += [dead_letter(topics.dead_letters.name, *rejection) for rejection in rejected]
-                writer.write(output, _progress(labels))
-                metrics.expert_labels.inc(len(accepted))
-                for record, error in rejected:
-                    metrics.dead_letters.labels("label", error.reason).inc()
-                    log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)
+            records, held = (held, []) if decisions.reached(backlog) else ([], held)
+            renewing = time.monotonic() > next_renewal
+            if self._merge(
+                records, seen, archive, writer, _progress(labels) if records or (renewing and not held) else None
+            ):
                 self._read_log_to_end(election)
+            if renewing:
+                next_renewal = time.monotonic() + _RENEWAL_SECONDS
             if time.monotonic() > next_upkeep:
                 # A backlog of labels may still need decisions that stream time has passed.
-                if labels.reached(topics.ends(topics.labels)):
+                if not held and labels.reached(topics.ends(topics.labels)):
                     ledger.expire(now_ms=round(time.time() * 1000))
                 ledger.commit()
                 if (model := self._follower.replica.model) is not told:
@@ -137,6 +134,30 @@ class Learner(Role):
                     reader.start(topics.partitions(topic), {})
                 next_upkeep = time.monotonic() + _UPKEEP_SECONDS
         ledger.commit()
+
+    def _merge(
+        self, records: list[Incoming], seen: list[Sighting], archive: Archive, writer: Writer, progress: Progress | None
+    ) -> bool:
+        """Logs what these labels and decisions change, and says whether it wrote anything."""
+        labels, rejected = _parse_labels(records)
+        labelled = self._follower.replica.records({sighting.event_id for sighting in seen})
+        new = archive.at([sighting.place for sighting in seen if sighting.event_id in labelled])
+        updates, ambiguous = self._joiner.merge([(label, v) for v, (label, _) in labels.items()], archive, new)
+        rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
+        if not (updates or progress):
+            return False
+        output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json(), partition=0) for u in updates]
+        try:
+            writer.write([*output, *(self._dead_letters.letter(*rejection) for rejection in rejected)], progress)
+        except TooLarge as error:
+            self._dead_letters.shrink(error, [record for record, _ in rejected])
+            raise
+        metrics.expert_labels.inc(len(labels) - len(ambiguous))
+        metrics.tombstones.labels("label").inc(sum(record.value is None for record in records))
+        for record, rejection in rejected:
+            metrics.dead_letters.labels("label", rejection.reason).inc()
+            log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)
+        return True
 
     def _read_log_to_end(self, election: Consumer) -> None:
         end = self.topics.ends(self._follower.log, settled=False)[0]
@@ -168,12 +189,15 @@ def _sightings(records: Iterator[Incoming]) -> Iterator[Sighting]:
         yield Sighting(event_id, record.timestamp_ms, Place(record.partition, record.offset))
 
 
-def _sort_labels(records: list[Incoming]) -> tuple[list[Versioned], list[tuple[Incoming, Reject]]]:
-    accepted, rejected = [], []
+def _parse_labels(
+    records: list[Incoming],
+) -> tuple[dict[Version, tuple[ExpertLabel, Incoming]], list[tuple[Incoming, Reject]]]:
+    accepted, rejected = {}, []
     for record in records:
         try:
-            label = parse(ExpertLabel, record.value)
-            accepted.append((label, version_of(label, record.timestamp_ms, record.partition, record.offset)))
+            if record.value is not None:
+                label = parse(ExpertLabel, record.value)
+                accepted[version_of(label, record.timestamp_ms, record.partition, record.offset)] = label, record
         except Reject as error:
             rejected.append((record, error))
     return accepted, rejected

@@ -4,6 +4,7 @@ Counters count what this worker committed, so they add up across workers. Gauges
 every worker that has caught up: take their maximum, never their sum.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
@@ -18,7 +19,8 @@ disable_created_metrics()
 REGISTRY = CollectorRegistry()
 ProcessCollector(namespace="streamer", registry=REGISTRY)
 
-REJECTIONS = ("invalid", "too_large", "content_filter", "too_long", "refused", "unreadable_answer")
+REFUSALS = ("content_filter", "too_long", "refused", "unreadable_answer")
+REJECTIONS = ("invalid", "too_large", "ambiguous_id", "no_answer", *REFUSALS)
 SERVER_FAILURES = (
     *("rate_limited", "server_error", "timeout", "unreachable", "no_completion"),
     *("quota_exhausted", "bad_key", "unknown_model_or_url", "forbidden", "bad_request"),
@@ -50,6 +52,9 @@ decisions = _declare(Counter, "decisions_total", "Labels committed.", label=LABE
 dead_letters = _declare(
     Counter, "dead_letters_total", "Dead letters committed.", kind=("event", "label"), reason=REJECTIONS
 )
+tombstones = _declare(
+    Counter, "tombstones_total", "Input records with no value, which are skipped.", kind=("event", "label")
+)
 review_requests = _declare(
     Counter, "review_requests_total", "Review requests committed.", reason=get_args(ReviewReason)
 )
@@ -62,16 +67,24 @@ stage_seconds = _declare(
     "An event's time in each stage. `total` runs from its Kafka timestamp to its commit.",
     stage=("embed", "select", "llm", "order", "commit", "total"),
 )
-halted = _declare(Gauge, "halted", "1 once the labeler has halted because most events fail.")
+halted = _declare(Gauge, "halted", "1 while the labeler is halted because the deployment is at fault.")
 
 # The LLM
 llm_calls = _declare(
-    Counter, "llm_calls_total", "LLM calls by how they ended.", outcome=("ok", *REJECTIONS[2:], *SERVER_FAILURES)
+    Counter, "llm_calls_total", "LLM calls by how they ended.", outcome=("ok", *REFUSALS, *SERVER_FAILURES)
 )
 llm_call_seconds = _declare(Histogram, "llm_call_seconds", "The time of one LLM call.")
 llm_tokens = _declare(Counter, "llm_tokens_total", "Tokens that the LLM reported.", kind=("prompt", "completion"))
+llm_cached_tokens = _declare(Counter, "llm_cached_tokens_total", "Prompt tokens that the server had cached.")
+llm_probabilities = _declare(Gauge, "llm_probabilities", "1 while the LLM's answers come with probabilities.")
+llm_probabilities.set(math.nan)  # until there is an answer
+set_aside = _declare(
+    Gauge, "demonstrations_set_aside", "Pairs that this worker does not show, as the LLM fails on them."
+)
 llm_in_flight = _declare(Gauge, "llm_calls_in_flight", "LLM calls now running.")
-llm_limit = _declare(Gauge, "llm_concurrency_limit", "LLM calls allowed at once. Server errors lower it.")
+llm_limit = _declare(
+    Gauge, "llm_concurrency_limit", "LLM calls allowed at once. Throttling and failed probes lower it."
+)
 llm_paused = _declare(Gauge, "llm_paused", "1 while an outage holds LLM calls back.", reason=SERVER_FAILURES)
 budget_paused = _declare(Gauge, "budget_paused", "1 while a limit of the budget holds LLM calls back.", limit=LIMITS)
 spend = _declare(Counter, "llm_spend_total", "The price of LLM calls, in the currency of the configured prices.")
@@ -114,6 +127,7 @@ control_labels = _declare(Gauge, "control_labels", "The labels behind the bandit
 fallback = _declare(Gauge, "fallback", "1 while KNN serves because the bandit fell behind.")
 
 # Kafka
+kafka_reachable = _declare(Gauge, "kafka_reachable", "0 while Kafka does not answer this worker.")
 offsets_lost = _declare(Counter, "offsets_lost_total", "Offsets that aged out of a topic before they were read.")
 kafka_retries = _declare(
     Counter, "kafka_retries_total", "Writes redone and clients replaced.", kind=("redo", "reconnect")

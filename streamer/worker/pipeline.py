@@ -7,6 +7,7 @@ Invariants:
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -16,16 +17,17 @@ from threadpoolctl import threadpool_limits
 
 from streamer.decider import Decider, Plan
 from streamer.embedding.embedder import Embedder
-from streamer.errors import AskAgain, Reject, Retry
+from streamer.errors import AskAgain, Reject
 from streamer.events import Answer, Decision, Event
-from streamer.labeling.backend import Backend
+from streamer.labeling.backend import Backend, warn_of_shutdown
 from streamer.labeling.budget import LIMITS
-from streamer.labeling.caller import Caller
+from streamer.labeling.caller import NO_PROBABILITIES, Caller
+from streamer.labeling.gate import Call
 from streamer.settings import Settings
 from streamer.vectors import Floats
 from streamer.worker import metrics
 from streamer.worker.intake import read_event
-from streamer.worker.lanes import Job
+from streamer.worker.lanes import Job, Tombstone
 from streamer.worker.role import Problem
 
 _EMBED_BATCH = 128
@@ -44,6 +46,8 @@ class Pipeline:
         self._settings = settings
         self._embedder = embedder
         self._decider = decider
+        self._backend = backend
+        self._shutdown_warning: str | None = None
         self.caller = Caller(backend, settings, _observe_call)
         self._loop = asyncio.new_event_loop()
         self._read: asyncio.Queue[Job] = asyncio.Queue()
@@ -51,15 +55,18 @@ class Pipeline:
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}  # by pair, for repeats to wait on
         # Half of these are calls in flight; the other half stand ready to take a slot the moment it frees.
-        self._room = 2 * settings.llm.concurrency
+        self._capacity = 2 * settings.llm.concurrency
+        self._occupants: set[Job] = set()
         self._room_freed = asyncio.Event()
         self._draining = False
-        throttle = self.caller.throttle
-        metrics.llm_in_flight.set_function(lambda: throttle.active)
-        metrics.llm_limit.set_function(lambda: int(throttle.limit))
-        metrics.spent_today.set_function(lambda: self.caller.budget.spent(time.time()))
-        metrics.mark(metrics.llm_paused, metrics.SERVER_FAILURES, lambda: throttle.outage)
-        metrics.mark(metrics.budget_paused, LIMITS, lambda: self.caller.held_by)
+        caller, gate = self.caller, self.caller.gate
+        metrics.llm_in_flight.set_function(lambda: gate.throttle.active)
+        metrics.llm_limit.set_function(lambda: int(gate.throttle.limit))
+        metrics.spent_today.set_function(lambda: gate.budget.spent(time.time()))
+        metrics.set_aside.set_function(lambda: len(decider.set_aside))
+        metrics.llm_probabilities.set_function(lambda: math.nan if (has := caller.has_probabilities) is None else has)
+        metrics.mark(metrics.llm_paused, metrics.SERVER_FAILURES, lambda: (o := caller.breaker.outage) and o.reason)
+        metrics.mark(metrics.budget_paused, LIMITS, lambda: gate.held_by)
 
     def run(self) -> None:
         threadpool_limits(1, user_api="openmp")  # for this thread: a search must not wait for a second core
@@ -80,22 +87,43 @@ class Pipeline:
         return bool(self._tasks) and not self.caller.paused
 
     def problems(self) -> Iterator[Problem]:
-        if outage := self.caller.throttle.outage:
-            yield Problem(f"paused: the LLM is unavailable ({outage}); probing until it is back")
-        if self.caller.held_by == "spend_per_day":
-            yield Problem("paused: budget.spend_per_day is spent, until midnight UTC")
+        if (outage := self.caller.breaker.outage) and outage.is_refusal:
+            yield Problem("halted", f"halted: {outage}. The worker probes, and resumes once it is answered")
+        elif outage:
+            yield Problem("llm_outage", f"paused: {outage}. The worker probes, and resumes once it is answered")
+        if self.caller.gate.held_by == "spend_per_day":
+            yield Problem(
+                "budget", "paused: budget.spend_per_day is spent, until midnight UTC. Or raise it, and restart"
+            )
+
+    def notices(self) -> Iterator[Problem]:
+        if (limit := self.caller.gate.held_by) and limit != "spend_per_day":
+            yield Problem("budget", f"slowed: calls wait for budget.{limit}. Raise it if the lag grows")
+        if self.caller.has_probabilities is False:
+            yield Problem("notice", NO_PROBABILITIES)
+        if self._shutdown_warning:
+            yield Problem("notice", self._shutdown_warning)
+        if ids := sorted(self._decider.set_aside.values()):
+            listed = f"the LLM fails on {len(ids):,} demonstrations, which are set aside: {', '.join(ids[:10])}"
+            yield Problem("notice", f"{listed}. Withdraw them with `streamer retract --id`")
 
     async def _run(self) -> None:
         async with asyncio.TaskGroup() as self._group:
+            self._group.create_task(self._check_model())
             self._group.create_task(self._embed())
             self._group.create_task(self._select())
+
+    async def _check_model(self) -> None:
+        self._shutdown_warning = await warn_of_shutdown(self._backend)
 
     async def _embed(self) -> None:
         while True:
             events = {}
             for job in await _take(self._read, _EMBED_BATCH):
                 try:
-                    if not job.dropped and not self._draining:
+                    if job.record.value is None:
+                        _finish(job, Tombstone())
+                    elif not job.dropped and not self._draining:
                         events[job] = read_event(job.record, self._settings.input.fields)
                 except Reject as error:
                     _finish(job, error)
@@ -104,6 +132,10 @@ class Pipeline:
             _observe("embed", started, len(events))
             for item in zip(events, events.values(), vectors, strict=True):
                 await self._embedded.put(item)
+
+    @property
+    def _room(self) -> int:
+        return self._capacity - len(self._occupants)
 
     async def _select(self) -> None:
         while True:
@@ -130,33 +162,42 @@ class Pipeline:
         task = self._tasks[job] = self._group.create_task(self._ask(job, plan, first))
         if not first:
             self._asking[pair] = task
-            self._room -= 1
+            self._occupants.add(job)
 
         def tidy(_: object) -> None:
             del self._tasks[job]
             if not first:
                 self._asking.pop(pair, None)
-                self._room += 1
-                self._room_freed.set()
+                self._vacate(job)
 
         task.add_done_callback(tidy)
 
+    def _vacate(self, job: Job) -> None:
+        self._occupants.discard(job)
+        self._room_freed.set()
+
+    def _stand_aside(self, job: Job) -> None:
+        """A prompt that keeps failing takes up no room, and its tries are no standstill: their number is bounded."""
+        job.asked_at = None
+        self._vacate(job)
+
     async def _ask(self, job: Job, plan: Plan, first: asyncio.Task[None] | None) -> None:
-        job.asked_at = time.monotonic()
+        started = time.monotonic()
         if first:
             await asyncio.wait([first])
             self._decider.reuse_answer(plan)
+        job.asked_at = time.monotonic()
         try:
             if plan.prompt:
-                plan.answer = await self.caller.ask(plan.prompt)
-                _observe("llm", job.asked_at, 1)
+                plan = await self._decider.ask(plan, self.caller, lambda: self._stand_aside(job))
+                _observe("llm", started, 1)
         except Reject as error:
             _finish(job, error)
         else:
             _finish(job, self._decider.conclude(plan, datetime.now(UTC)))
 
 
-def _finish(job: Job, outcome: Decision | Reject) -> None:
+def _finish(job: Job, outcome: Decision | Reject | Tombstone) -> None:
     job.finished_at = time.monotonic()
     job.outcome = outcome
 
@@ -167,10 +208,12 @@ def _observe(stage: str, started: float, events: int) -> None:
         histogram.observe(seconds)
 
 
-def _observe_call(outcome: Answer | Reject | Retry, seconds: float, price: float) -> None:
-    metrics.spend.inc(price)
-    metrics.llm_calls.labels("ok" if isinstance(outcome, Answer) else outcome.reason).inc()
-    metrics.llm_call_seconds.observe(seconds)
-    if isinstance(outcome, Answer | AskAgain):
-        metrics.llm_tokens.labels("prompt").inc(outcome.prompt_tokens)
-        metrics.llm_tokens.labels("completion").inc(outcome.completion_tokens)
+def _observe_call(call: Call) -> None:
+    metrics.spend.inc(call.price)
+    metrics.llm_calls.labels("ok" if isinstance(call.outcome, Answer) else call.outcome.reason).inc()
+    metrics.llm_call_seconds.observe(call.ended - call.started)
+    if isinstance(call.outcome, Answer | AskAgain):
+        usage = call.outcome.usage
+        metrics.llm_tokens.labels("prompt").inc(usage.prompt_tokens)
+        metrics.llm_tokens.labels("completion").inc(usage.completion_tokens)
+        metrics.llm_cached_tokens.inc(usage.cached_tokens)

@@ -6,10 +6,11 @@ markers, aborted and compacted records), so it does reach the partition's end.
 
 import time
 from collections.abc import Iterator, Mapping
+from operator import methodcaller
 from typing import NamedTuple
 
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
 
 from streamer.worker import metrics
 from streamer.worker.kafka import Reconnect, stop_if_denied
@@ -27,6 +28,7 @@ class Incoming(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers
+    lost_headers: bool = False  # the client gives none if a name is not UTF-8
 
 
 class Reader:
@@ -64,10 +66,8 @@ class Reader:
             self._notice_gap(partition, offset)
             self.positions[partition] = offset if error else offset + 1
             if not error:
-                headers: Headers = list(message.headers() or ())  # type: ignore[arg-type]
-                yield Incoming(
-                    self.topic, partition, offset, message.timestamp()[1], message.key(), message.value(), headers
-                )
+                place = self.topic, partition, offset, message.timestamp()[1]
+                yield Incoming(*place, message.key(), message.value(), *_headers(message))
 
     def read_to(self, ends: Mapping[int, int], patience: float = 60) -> Iterator[Incoming]:
         deadline = time.monotonic() + patience
@@ -92,3 +92,12 @@ class Reader:
         if error.fatal():
             raise Reconnect(error.str())
         log.warning("Kafka consumer error", topic=self.topic, error=error.str())
+
+
+def _headers(message: Message) -> tuple[Headers, bool]:
+    # For a name that is not UTF-8, the client sets an exception and returns anyway. A direct call, once the interpreter
+    # has specialised it, misses that, and the exception surfaces in unrelated code.
+    try:
+        return methodcaller("headers")(message) or [], False
+    except (UnicodeDecodeError, SystemError):
+        return [], True

@@ -4,7 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import structlog
 from confluent_kafka import KafkaException
@@ -17,11 +17,18 @@ from streamer.worker.topics import Topics
 log = structlog.get_logger()
 
 
+State = Literal["waiting", "stuck", "halted", "llm_outage", "kafka_outage", "budget", "notice"]
+
+
 class Problem(NamedTuple):
     """Any problem fails readiness. Liveness fails only where a restart could help."""
 
-    text: str
-    restart_may_help: bool = False
+    state: State
+    text: str  # the cause, and the next step
+
+    @property
+    def restart_may_help(self) -> bool:
+        return self.state == "stuck"
 
 
 class Role(ABC):
@@ -31,10 +38,12 @@ class Role(ABC):
         self.settings, self.kafka, self.topics = settings, topics.kafka, topics
         self.stopping = threading.Event()
         self._last_turn = time.monotonic()
+        self._reconnect_for: str | None = None
 
     def run(self) -> None:
         """Serve until asked to stop. Trouble with Kafka costs a session; anything else ends the worker."""
-        while self.running():
+        while not self.stopping.is_set():
+            self._reconnect_for = None
             try:
                 self.serve()
             except (Reconnect, KafkaException) as error:
@@ -47,7 +56,13 @@ class Role(ABC):
     def running(self) -> bool:
         """The condition of every loop, and so also the role's heartbeat."""
         self._last_turn = time.monotonic()
+        if self._reconnect_for and not self.stopping.is_set():
+            raise Reconnect(self._reconnect_for)
         return not self.stopping.is_set()
+
+    def reconnect(self, cause: str) -> None:
+        """Ends the present session at its next turn. Called from another thread."""
+        self._reconnect_for = cause
 
     @abstractmethod
     def serve(self) -> None:
@@ -59,4 +74,8 @@ class Role(ABC):
 
     def problems(self) -> Iterator[Problem]:
         if (silence := time.monotonic() - self._last_turn) > self.settings.worker.stuck_seconds:
-            yield Problem(f"the {self.name} has not moved for {silence:.0f} s", restart_may_help=True)
+            yield Problem("stuck", f"the {self.name} has not moved for {silence:.0f} s. Restart the worker")
+
+    def notices(self) -> Iterator[Problem]:
+        """What `streamer status` should show, though the worker is ready."""
+        yield from ()

@@ -29,6 +29,7 @@ from streamer.worker.follower import Follower
 from streamer.worker.home import Home
 from streamer.worker.labeler import Labeler
 from streamer.worker.learner import Learner
+from streamer.worker.monitor import Monitor
 from streamer.worker.pipeline import Pipeline
 from streamer.worker.role import Problem, Role
 from streamer.worker.server import serve_http
@@ -46,7 +47,7 @@ class Service:
         self._settings = settings
         self._wanted = roles
         self._running: list[tuple[Role, threading.Thread]] = []
-        self._started = False
+        self._monitor: Monitor | None = None
         self._spending: Spending | None = None
         # A failure, or None for a signal. SimpleQueue is safe to use in a signal handler.
         self._ending: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
@@ -73,6 +74,8 @@ class Service:
                 f"cannot use the state in {self._home.path}: {failure}. If the disk is full, free or add space. "
                 "Nothing is lost: Kafka holds all of it, and the folder may be deleted."
             )
+        if isinstance(failure, KafkaException):
+            raise Stop(f"Kafka failed while the worker was starting: {failure}. Check the broker, and restart.")
         if failure:
             raise failure
 
@@ -85,7 +88,8 @@ class Service:
     def _start(self) -> None:
         settings = self._settings
         backend = make_backend(settings) if self._wanted != "learner" else None
-        topics = Topics(settings, f"streamer-{socket.gethostname()}-{self._home.path.name}")
+        name = f"streamer-{socket.gethostname()}-{self._home.path.name}"
+        topics = Topics(settings, name)
         topics.ensure(*topics.all)
         embedder = make_embedder(settings.embedder)
         # Our matrices are small: BLAS threads would only spin on the cores that the models need.
@@ -98,16 +102,18 @@ class Service:
             roles.append(Learner(settings, topics, follower, embedder, self._home.ledger))
         if backend:
             pipeline = Pipeline(settings, embedder, Decider(settings, follower.replica), backend)
-            self._spending = Spending(pipeline.caller.budget, self._home.spending)
+            self._spending = Spending(pipeline.caller.gate.budget, self._home.spending)
             self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
             roles.append(Labeler(settings, topics, follower, pipeline, self._home.worker_id))
+        facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.voice}
+        monitor = Monitor(topics, roles, self._home.worker_id, facts)
         # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
         gc.freeze()
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
         self._repeat("upkeep", follower.replica.upkeep.rebuild_due)
-        self._repeat("measure", self._measure)
-        self._started = True
+        self._repeat("monitor", monitor.check)
+        self._monitor = monitor
         log.info("started", roles=self._wanted, state=str(self._home.path), policy=settings.selection.policy)
 
     def _shut_down(self, deadline: float) -> None:
@@ -122,6 +128,8 @@ class Service:
                     log.warning("not waiting any longer; uncommitted work will be redone", role=role.name)
         if self._spending:
             self._spending.save()
+        if self._monitor:
+            self._monitor.sign_off()
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -143,12 +151,7 @@ class Service:
 
         self._spawn(name, loop)
 
-    def _measure(self) -> None:
-        for role, _ in self._running:
-            with suppress(KafkaException):  # the roles themselves report a broker that is down
-                role.measure()
-
     def _problems(self) -> list[Problem]:
-        if not self._started:
-            return [Problem("starting: connecting to Kafka, and loading the models and the checkpoint")]
-        return [problem for role, _ in self._running for problem in role.problems()]
+        if not self._monitor:
+            return [Problem("waiting", "starting: connecting to Kafka, and loading the models and the checkpoint")]
+        return self._monitor.problems()

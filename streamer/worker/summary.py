@@ -17,6 +17,7 @@ def summarise(replica: Replica) -> dict[str, Any]:
     comparison = model.comparison
     return {
         "generation": replica.generation,
+        "prompt_key": replica.voice,
         "version": model.version,
         "calibrated": model.calibrator.with_llm is not None,
         "pool": {label: model.pool_sizes[label] for label in LABELS},

@@ -1,10 +1,11 @@
 """The topics: their names, how they are created, and what the broker says about them."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import structlog
 from confluent_kafka import (
@@ -15,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from streamer.errors import Stop
 from streamer.settings import Settings
@@ -71,14 +72,32 @@ class Topics:
             yield reader
 
     def existing(self) -> set[str]:
-        return set(self.kafka.admin.list_topics(timeout=_TIMEOUT).topics)
+        return set(self.metadata().topics)
+
+    def metadata(self, topic: str | None = None) -> ClusterMetadata:
+        try:
+            return self.kafka.admin.list_topics(topic, timeout=_TIMEOUT)
+        except KafkaException:
+            self.kafka.renew_admin()
+            raise
+
+    def _request(self, send: Callable[[AdminClient], Mapping[Any, Future[Any]]]) -> Mapping[Any, Future[Any]]:
+        """The futures, all done. A client that has timed out is replaced."""
+        admin = self.kafka.admin  # held, since a client that is dropped never finishes its futures
+        futures = send(admin)
+        _, pending = wait(futures.values(), 2 * _TIMEOUT)
+        failures = (future.exception() for future in futures.values())
+        if pending or any(failure and failure.args[0].code() == KafkaError._TIMED_OUT for failure in failures):
+            self.kafka.renew_admin()
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker did not answer in time"))
+        return futures
 
     def ensure(self, *topics: Topic) -> None:
         existing = self.existing()
         replicas = self.kafka.settings.replication_factor or -1
         missing = [NewTopic(t.name, t.partitions, replicas, config=t.config) for t in topics if t.name not in existing]
         failures = []
-        for name, future in self.kafka.admin.create_topics(missing).items() if missing else ():
+        for name, future in self._request(lambda admin: admin.create_topics(missing)).items() if missing else ():
             if not (error := future.exception()):
                 log.info("created topic", topic=name)
             elif (code := error.args[0]).code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -93,21 +112,26 @@ class Topics:
             time.sleep(0.1)
 
     def config(self, topic: Topic) -> dict[str, str]:
-        """Empty where we may not read it."""
-        (future,) = self.kafka.admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic.name)]).values()
-        return {} if future.exception() else {name: entry.value for name, entry in future.result().items()}
+        wanted = [ConfigResource(ResourceType.TOPIC, topic.name)]
+        (future,) = self._request(lambda admin: admin.describe_configs(wanted, request_timeout=_TIMEOUT)).values()
+        return {name: entry.value for name, entry in future.result().items()}
 
     def id(self, topic: Topic) -> str:
-        futures = self.kafka.admin.describe_topics(TopicCollection([topic.name]), request_timeout=_TIMEOUT)
-        return str(futures[topic.name].result().topic_id)
+        return self.ids(topic)[topic.name]
+
+    def ids(self, *topics: Topic) -> dict[str, str]:
+        """A topic that is deleted and made again has a new id."""
+        wanted = TopicCollection([topic.name for topic in topics])
+        futures = self._request(lambda admin: admin.describe_topics(wanted, request_timeout=_TIMEOUT / 2))
+        for name, future in futures.items():
+            if failure := future.exception():
+                _raise_for(failure.args[0], name)
+        return {name: str(future.result().topic_id) for name, future in futures.items()}
 
     def partitions(self, topic: Topic) -> list[int]:
-        metadata = self.kafka.admin.list_topics(topic.name, timeout=_TIMEOUT).topics[topic.name]
-        if error := metadata.error:
-            stop_if_denied(error, f"to describe {topic.name}")
-            if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise Stop(f"the topic {topic.name} does not exist. Check kafka.prefix, or start a worker.")
-            raise KafkaException(error)
+        metadata = self.metadata(topic.name).topics[topic.name]
+        if metadata.error:
+            _raise_for(metadata.error, topic.name)
         return sorted(metadata.partitions)
 
     def ends(self, topic: Topic, *, settled: bool = True) -> dict[int, int]:
@@ -122,14 +146,16 @@ class Topics:
         wanted = {TopicPartition(topic.name, partition): spec for partition in self.partitions(topic)}
         deadline = time.monotonic() + _TIMEOUT
         while True:
-            futures = self.kafka.admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
+            futures = self._request(
+                lambda admin: admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
+            )
             # A partition that is new, or changing leader, fails for a moment.
             if not any(future.exception() for future in futures.values()) or time.monotonic() > deadline:
                 return {place.partition: future.result().offset for place, future in futures.items()}
             time.sleep(0.2)
 
     def members(self, group: str) -> list[Member]:
-        (future,) = self.kafka.admin.describe_consumer_groups([self.kafka.name(group)]).values()
+        (future,) = self._request(lambda admin: admin.describe_consumer_groups([self.kafka.name(group)])).values()
         if (error := future.exception()) and error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
             return []
         return sorted(
@@ -143,8 +169,10 @@ class Topics:
         request = ConsumerGroupTopicPartitions(self.kafka.name(group), places)
         deadline = time.monotonic() + _OPEN_TRANSACTION_SECONDS
         while True:
-            (future,) = self.kafka.admin.list_consumer_group_offsets(
-                [request], require_stable=stable, request_timeout=_TIMEOUT
+            (future,) = self._request(
+                lambda admin: admin.list_consumer_group_offsets(
+                    [request], require_stable=stable, request_timeout=_TIMEOUT
+                )
             ).values()
             failure = future.exception()
             found = [] if failure else future.result().topic_partitions
@@ -153,3 +181,10 @@ class Topics:
             if error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT or time.monotonic() > deadline:
                 raise KafkaException(error)
             time.sleep(0.2)
+
+
+def _raise_for(error: KafkaError, topic: str) -> NoReturn:
+    stop_if_denied(error, f"to describe {topic}")
+    if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+        raise Stop(f"the topic {topic} does not exist. Check kafka.prefix, or start a worker, which creates it.")
+    raise KafkaException(error)

@@ -1,19 +1,19 @@
 """Writes records together with the input offsets that they account for. Only this file orders a commit."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import structlog
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from streamer.errors import Reject, Stop
 from streamer.worker.kafka import Kafka, Reconnect, stop_if_denied
-from streamer.worker.reader import Headers, Incoming
+from streamer.worker.reader import Headers
 
 log = structlog.get_logger()
 
-HEADER_PREFIX = "streamer."
-REDRIVEN = (HEADER_PREFIX + "redriven", b"1")
+_SETTLING_SECONDS = 30
+_BY_KEY = -1
 
 
 class Outgoing(NamedTuple):
@@ -21,6 +21,7 @@ class Outgoing(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers | None = None
+    partition: int = _BY_KEY
 
 
 class Progress(NamedTuple):
@@ -33,24 +34,17 @@ class Redo(Exception):
     """The write did not commit, and may be tried again."""
 
 
-def dead_letter(topic: str, record: Incoming, error: Reject) -> Outgoing:
-    facts = {
-        "schema_version": 1,
-        "reason": error.reason,
-        "detail": error,
-        "source.topic": record.topic,
-        "source.partition": record.partition,
-        "source.offset": record.offset,
-    }
-    headers: Headers = [(HEADER_PREFIX + name, str(value)) for name, value in facts.items()]
-    return Outgoing(topic, record.key, record.value, [*record.headers, *headers])
+class TooLarge(Redo):
+    def __init__(self, topic: str | None) -> None:
+        super().__init__(f"a record is too large for {topic or 'the producer'}")
+        self.topic = topic
 
 
 def produce(producer: Producer, record: Outgoing, on_delivery: Callable[[KafkaError | None, Message], None]) -> None:
     while True:
         try:
             return producer.produce(
-                record.topic, record.value, record.key, headers=record.headers, callback=on_delivery
+                record.topic, record.value, record.key, record.partition, headers=record.headers, callback=on_delivery
             )
         except BufferError:
             producer.poll(0.05)
@@ -121,7 +115,7 @@ class Writer:
         cause, topic = self._failure or (error, None)
         stop_if_denied(cause, f"to write {topic or 'offsets'}")
         if cause.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):
-            raise Stop(f"a record is too large for {topic or 'the producer'}. Raise the topic's max.message.bytes.")
+            raise (Reconnect(error.str()) if error.fatal() else TooLarge(topic))
         raise (Reconnect if error.fatal() else Redo)(error.str())
 
     def _delivered(self, error: KafkaError | None, message: Message) -> None:
@@ -130,11 +124,14 @@ class Writer:
 
 
 def _until_settled(step: Callable[[], None]) -> None:
-    """A step that timed out may yet take effect. Only asking again tells."""
+    """A step that timed out may yet take effect. Asking again tells, and so does a new writer of the same name."""
+    deadline = time.monotonic() + _SETTLING_SECONDS
     while True:
         try:
             return step()
         except KafkaException as failure:
-            if not failure.args[0].retriable():
+            if not (error := failure.args[0]).retriable():
                 raise
-            log.warning("waiting for Kafka", error=failure.args[0].str())
+            if time.monotonic() > deadline:
+                raise Reconnect(error.str()) from None
+            log.warning("waiting for Kafka", error=error.str())

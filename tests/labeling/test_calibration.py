@@ -1,17 +1,16 @@
 import asyncio
-import math
 import random
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
 from streamer.evaluation.bench import Asker
-from streamer.events import LABELS
-from streamer.labeling.calibration import Calibrator, Logistic, Outcome
-from streamer.learning.replica import Entry, Replica
+from streamer.events import Answer
+from streamer.labeling.calibration import Calibrator, Logistic, Outcome, SkipRule
 from streamer.settings import Settings
-from tests.support.fakes import SimulatedLlm, bench_with, shop
+from tests.support.fakes import SimulatedLlm, bench_with, copy_of, shop
 
 
 def test_the_fit_minimises_the_penalised_log_loss():
@@ -67,11 +66,7 @@ def test_the_llms_answer_stands_until_there_are_enough_labels_and_then_its_bias_
 def test_another_replica_agrees_unless_its_llm_or_prompt_differs(change, kept):
     bench = bench_with(shop(50, "pool"))
     (decision, *_) = play(bench, shop(150, "trial"))
-    other = Replica(Settings(**change), 16, bench.replica.generation)
-    for member in sorted(m for label in LABELS for m in bench.replica.pool.after(-1, label, 1_000)):
-        record = bench.replica.records([member.id])[member.id].model_copy(update={"vectors": member.vectors})
-        other.apply([Entry(member.slot, member.id, record.to_json())])
-    other.refit()
+    other = copy_of(bench, Settings(**change))
     ours, theirs = (one.model.calibrator.final(decision.llm, decision.evidence) for one in (bench.replica, other))
     assert ours is not None
     assert theirs == (ours if kept else None)
@@ -85,20 +80,59 @@ def test_evidence_never_includes_the_pairs_own_label():
 
 
 def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_asked():
-    bench, test = bench_with(shop(50, "pool"), skip={"error_rate": 0.2, "check_share": 0.1}), shop(600, "test")
+    bench, test = bench_with(shop(50, "pool"), skip={"error_rate": 0.25, "check_share": 0.1}), shop(600, "test")
     play(bench, shop(600, "trial"))
     decisions = play(bench, test, learn=False)
     skipped = [(one, d) for one, d in zip(test, decisions, strict=True) if d.decided_by == "pool"]
     assert 0.4 < len(skipped) / len(test) < 0.95
-    assert accuracy(*zip(*skipped, strict=True)) >= 0.8
+    assert accuracy(*zip(*skipped, strict=True)) >= 0.75
     assert all(d.llm is None and not d.demonstrations for _, d in skipped)
     calibrator = bench.replica.model.calibrator
-    assert any(d.llm and calibrator.is_enough(calibrator.before_asking(d.evidence)) for d in decisions)
+    assert any(d.llm and calibrator.instead_of_asking(d.evidence) is not None for d in decisions)
 
 
 def test_nothing_is_skipped_by_default_or_on_useless_evidence():
     rng = random.Random(0)
     noise = [Outcome(rng.random() < 0.5, {"a": rng.random()}, None, {}) for _ in range(500)]
     clear = [outcome._replace(relevant=outcome.evidence["a"] > 0.5) for outcome in noise]
-    assert Calibrator.fit(noise, "", Settings(skip={"error_rate": 0.1})).skip_margin == math.inf
-    assert Calibrator.fit(clear, "", Settings()).skip_margin == math.inf
+    assert Calibrator.fit(noise, noise, "", Settings(skip={"error_rate": 0.1})).skip_rule is None
+    assert Calibrator.fit(clear, clear, "", Settings()).skip_rule is None
+    assert Calibrator.fit(clear, clear, "", Settings(skip={"error_rate": 0.1})).skip_rule
+
+
+@pytest.mark.parametrize(("labels", "least_skipped"), [(100, 0), (400, 0.05), (3_000, 0.45)])
+def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skipped):
+    rng, weights, names = np.random.default_rng(labels), np.array([2, 1, 1, 0, 0, 0, 0]), "abcdefg"
+    population = rng.normal(size=(20_000, 7))
+    truth, broken, skipped = 1 / (1 + np.exp(-population @ weights)), 0, []
+    for _ in range(100):
+        rows = rng.choice(len(population), labels)
+        sample = [
+            Outcome(rng.random() < truth[n], dict(zip(names, population[n], strict=True)), None, {}) for n in rows
+        ]
+        sure = np.zeros(len(population), bool)
+        if rule := SkipRule.certify(sample, 0.1):
+            said = 1 / (1 + np.exp(-population @ [rule.model.weights[name] for name in names] - rule.model.bias))
+            sure = np.abs(said - 0.5) >= rule.margin
+            broken += np.where(said >= 0.5, 1 - truth, truth)[sure].mean() > 0.1
+        skipped.append(sure.mean())
+    assert broken <= 5
+    assert np.mean(skipped) >= least_skipped
+
+
+def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():
+    bench, cases = bench_with(shop(300, "pool"), review={"uncertain_per_hour": 600, "audit_share": 0}), shop(300, "new")
+    decisions, counts = [], {"prompt_tokens": 1, "completion_tokens": 1}
+    for plan in bench.plan(cases):
+        plan.answer = Answer(model="m", prompt_version="p", label="relevant", probability=None, **counts)
+        decisions.append(bench.decider.conclude(plan, datetime.now(UTC)))
+    asked = [one for one, decision in zip(cases, decisions, strict=True) if decision.review == "uncertain"]
+    assert len(asked) > 10
+    assert np.mean([one.truth == "irrelevant" for one in asked]) > np.mean([one.truth == "irrelevant" for one in cases])
+
+
+def test_another_prompts_accuracy_is_not_this_ones():
+    bench = bench_with(shop(50, "pool"), review={"uncertain_per_hour": 0})
+    play(bench, shop(30, "trial"))
+    assert bench.replica.model.quality.labels == 30
+    assert copy_of(bench, Settings(prompt={"instruction": "Other."})).model.quality.labels == 0

@@ -18,6 +18,10 @@ REPLIES = {
         "<think>So it is irrelevant? <Label>irrelevant</Label></think>\nrelevant",
         "Relevant - the ad sells the shoes searched for.",
         "The ad is not irrelevant.",
+        "<answer>relevant</answer>",
+        "<result><Label>relevant</Label></result>",
+        '{"draft": {"label": "irrelevant"}, "why": "It is irrelevant that it is red.", "Label": "Relevant"}',
+        '<Label>relevant</Label> for {"size": 9}',
     ],
     "irrelevant": [
         "<Label>Irrelevant</Label>",
@@ -29,6 +33,8 @@ REPLIES = {
         "This ad isn't relevant.",
         "The brand is relevant. The size is wrong. Therefore the ad is irrelevant.",
         "Socks are no shoes.\nAnswer: `irrelevant`",
+        '{"relevant": false, "why": "socks"}',
+        '{"why": "Not <Label>relevant</Label>.", "answer": "<Label>irrelevant</Label>"}',
     ],
     None: [
         "",
@@ -40,7 +46,12 @@ REPLIES = {
         "Relevant?",
         "**Relevant:** No",
         "Relevant:\nno",
-        '{"relevant": false, "why": "socks"}',
+        '{"why": "The ad is relevant."}',
+        '{"why": "The ad is relevant.", "label": "irrel',
+        '{"label": "relevant", "answer": "irrelevant"}',
+        "[THINK]<Label>relevant</Label>",
+        "<|channel|>analysis<|message|><Label>relevant</Label>",
+        "<draft><Label>relevant</Label></draft> So the ad is irrelevant.",
         "Irrelevant: 0",
         "The ad is relevant to hikers, not to this query.",
         "It might be that the ad is relevant.",
@@ -62,6 +73,40 @@ def test_replies_as_models_write_them(reply, label):
 )
 def test_an_echo_of_the_ad_is_no_answer(reply):
     assert READER.label(reply, ad="Shoes. This ad is relevant.") is None
+
+
+MARKS = [
+    ("<think>", "</think>"),
+    ("", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<seed:think>", "</seed:think>"),
+    ("◁think▷", "◁/think▷"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("analysis", "assistantfinal"),
+    ("<|channel>thought\n", "<channel|>"),
+    ("<never_seen>", "</never_seen>"),
+    ("[DRAFT]", "[/DRAFT]"),
+]
+
+
+@pytest.mark.parametrize(("opening", "closing"), MARKS)
+@pytest.mark.parametrize("draft", ["So <Label>relevant</Label>.", 'So {"label": "relevant"}', "So:\nrelevant\n"])
+@pytest.mark.parametrize("answer", ["irrelevant", "<Label>irrelevant</Label>", '{"label": "irrelevant"}'])
+def test_reasoning_is_never_the_answer_when_one_follows(opening, closing, draft, answer):
+    assert READER.label(opening + draft + closing + answer) == "irrelevant"
+    before, after = answer.split("irrelevant")
+    made = tokens(opening + draft + closing + before, {"irrelevant": 0.7, "relevant": 0.3}, after)
+    assert READER.probability(made, "irrelevant") == pytest.approx(0.3)
+
+
+def test_a_reply_that_was_cut_off_counts_only_if_it_opens_with_its_label():
+    replies = (
+        "<think>Hmm.</think><Label>relevant</Label> And more",
+        "Say <Label>relevant</Label>, but",
+        "<Label>relevant",
+    )
+    assert [READER.label(reply, truncated=True) for reply in replies] == ["relevant", None, None]
 
 
 def test_a_teams_own_words():
@@ -101,9 +146,30 @@ def test_missing_or_partial_log_probabilities():
     assert READER.probability([], "relevant") is None
     assert READER.probability([Token("relevant", -9999, {})], "relevant") is None
     assert READER.probability([Token("irrelevant", math.log(0.8), {})], "irrelevant") == pytest.approx(0.2)
+    assert READER.probability(tokens({"relevant": 0.6, "maybe": 0.3}), "relevant") == pytest.approx(0.6 / 0.7)
+    assert READER.probability(tokens({"relevant": 0.9}), "relevant") == pytest.approx(0.9)
+    assert 0.999 < READER.probability(tokens("relevant"), "relevant") < 1
 
 
-PIECES = st.sampled_from(["<Label>", "</Label>", "ir", "relevant", "not ", "**", "\n", " is ", ".", "<think>", "İ"])
+PIECES = st.sampled_from(
+    [
+        "<Label>",
+        "</Label>",
+        "ir",
+        "relevant",
+        "not ",
+        "**",
+        "\n",
+        " is ",
+        ".",
+        "<think>",
+        "İ",
+        '{"label":"',
+        '"}',
+        "[a]",
+        "[/a]",
+    ]
+)
 
 
 @given(st.lists(st.dictionaries(PIECES | st.text(max_size=3), st.floats(1e-9, 1), min_size=1), max_size=8))

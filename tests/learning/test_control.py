@@ -2,6 +2,7 @@ import asyncio
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,12 +43,37 @@ def test_repeated_looks_do_not_condemn_an_equal_bandit_and_do_catch_a_worse_one(
         (2, (40_000, 50_000), (2_000, 2_500), 4),
         (1, (9, 9), (30, 40), 1),
         (1, (70, 100), (300, 400), 1),
-        (1, (76, 100), (300, 400), 2),
+        (1, (76, 100), (300, 400), 1),
+        (1, (98, 100), (300, 400), 2),
+        (1, (770, 1_000), (3_000, 4_000), 2),
         (1, (700, 1_000), (3_000, 4_000), 3),
     ],
 )
 def test_rounds(latest, bandit, knn, following):
     assert Comparison.of(counts(0, (0, 500), (50, 50)) | counts(latest, bandit, knn)).round == following
+
+
+@pytest.mark.parametrize(("lead", "fewest", "most"), [(-0.05, 0, 0), (-0.01, 0, 6), (0.04, 50, 60)])
+def test_after_a_fallback_a_bandit_returns_only_if_it_has_caught_up(lead, fewest, most):
+    rng, returned = np.random.default_rng(0), 0
+    for _ in range(60):
+        bandit, knn = (np.cumsum(rng.binomial(n, p, 20)) for n, p in ((50, 0.8 + lead), (200, 0.8)))
+        looks = (counts(1, (bandit[n], 50 * (n + 1)), (knn[n], 200 * (n + 1))) for n in range(20))
+        returned += any(not Comparison.of(look).fallback for look in looks)
+    assert fewest <= returned <= most
+
+
+def test_a_bandit_that_never_explores_is_still_tried_in_a_fallback():
+    bench = bench_with(shop(40, "pool"), control={"share": 0.2}, bandit={"explore_share": 0})
+    bench.replica.model = replace(bench.replica.model, comparison=Comparison.of(counts(1, (0, 1), (1, 1))))
+    arms = Counter((plan.policy, plan.explored) for plan in bench.plan(shop(500, "e")))
+    assert arms.keys() == {("knn", False), ("bandit", False)}
+    assert arms["bandit", False] == pytest.approx(80, abs=25)
+
+
+def test_a_locale_that_is_no_name_stays_out_of_the_metrics():
+    verdicts = [Verdict(True, 0.9, True, None, locale, None) for locale in ("en-GB", "\x1b[2J", "a\n", "x" * 500)]
+    assert Quality.of(verdicts).by_locale.keys() == {"en-GB", "other"}
 
 
 def test_a_bandit_that_is_behind_gives_way_keeps_exploring_and_returns():
@@ -68,11 +94,11 @@ def test_a_bandit_that_is_behind_gives_way_keeps_exploring_and_returns():
     assert play("a", 400)["knn", 0, False] == pytest.approx(80, abs=25)
     rewards = bench.replica.model.fit.rows
     arms = play("b", 200)
-    assert set(arms) == {("knn", 1, False), ("bandit", 1, True)}
+    assert set(arms) == {("knn", 1, False), ("bandit", 1, True), ("bandit", 1, False)}
     assert arms["bandit", 1, True] == pytest.approx(48, abs=20)
     assert (bench.replica.model.comparison.fallback, bench.replica.model.fit.rows) == (True, rewards + 200)
     broken = False
-    play("c", 1_800)
+    play("c", 3_000)
     assert play("d", 100).most_common(1)[0][0] == ("bandit", 2, False)
 
 

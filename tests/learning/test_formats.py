@@ -10,6 +10,7 @@ import pytest
 
 from streamer.learning.ledger import Ledger, Place
 from streamer.learning.replica import Entry, Replica
+from streamer.learning.updates import read_update
 from streamer.settings import Settings
 from tests.support.checks import direct_theta
 
@@ -22,17 +23,26 @@ def restore(dump, path):
         db.executescript((V1 / dump).read_text())
 
 
-def test_the_log_and_the_checkpoint(tmp_path):
+@pytest.mark.parametrize("model", ["gpt-4o-mini", None], ids=["the same LLM", "another"])
+def test_the_log_and_the_checkpoint(tmp_path, model):
+    settings = Settings(llm={"model": model})
     lines = (V1 / "model-updates.jsonl").read_bytes().splitlines()
     records = [json.loads(line) for line in lines]
-    from_log = Replica(Settings(), 4, "generation")
+    from_log = Replica(settings, 4, "generation")
     assert from_log.apply(Entry(n, records[n]["event_id"], line) for n, line in enumerate(lines)) == 0
     from_log.refit()
     restore("checkpoint.sql", tmp_path / "checkpoint.sqlite")
     theta = direct_theta({record["event_id"]: record for record in records}.values(), 4, Settings().bandit)
-    for replica in (from_log, Replica(Settings(), 4, "generation", "topic", tmp_path)):
+    for replica in (from_log, Replica(settings, 4, "generation", "topic", tmp_path)):
         assert (replica.offset, replica.pool.sizes.total(), replica.model.fit.rows) == (15, 12, 2)
         assert replica.model.fit.theta == pytest.approx(theta)
+
+
+def test_a_date_that_format_1_kept_ahead_of_its_record_no_longer_is():
+    record = json.loads((V1 / "model-updates.jsonl").read_bytes().splitlines()[0])
+    record["judgment"]["version"] = record["stated"]["version"] = [9_000_000, 5_000, 0, 0]
+    update = read_update(json.dumps(record).encode())
+    assert update.judgment.version == update.stated.version == (5_000_000, 5_000, 0, 0)
 
 
 def test_the_ledger(tmp_path):

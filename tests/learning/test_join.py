@@ -11,17 +11,18 @@ from hypothesis import strategies as st
 
 from streamer.errors import Reject
 from streamer.evaluation.bench import Asker
-from streamer.events import Answer, ExpertLabel
-from streamer.learning.join import Joiner, version_of
+from streamer.events import LABELS, Answer, ExpertLabel
+from streamer.learning.join import Candidate, DecisionsInMemory, Joiner, version_of
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.reward import rewards
 from streamer.learning.updates import Version
-from streamer.selection.pool import Own, distinct
+from streamer.selection.pool import key_of
 from streamer.settings import Settings
 from tests.support.checks import conforms, direct_theta
 from tests.support.fakes import SimulatedLlm, WordEmbedder, bench_with, shop
 
 POOL, CASES = shop(10, "pool"), shop(4, "e")
+SEEDS = [(ExpertLabel(**dict(one.event), label=one.truth), Version(0, 0, 0, 0)) for one in POOL]
 NOW = datetime(2025, 6, 1, tzinfo=UTC)
 NOW_MS = round(NOW.timestamp() * 1000)
 
@@ -43,22 +44,22 @@ def fresh_replica():
 
 
 class Learner:
-    def __init__(self):
-        self.replica, self.log, self._ledger = fresh_replica(), [], []
+    def __init__(self, seeded=True):
+        self.replica, self.log, self._ledger, self.rejected = fresh_replica(), [], [], {}
         self._joiner = Joiner(self.replica, WordEmbedder(4), timedelta(days=7))
-        self.take([(ExpertLabel(**dict(one.event), label=one.truth), Version(0, 0, 0, 0)) for one in POOL])
+        self.take(SEEDS if seeded else [])
 
     def take(self, batch):
         labels = [item for item in batch if isinstance(item, tuple)]
         decided = [item for item in batch if not isinstance(item, tuple)]
         self._ledger += decided
-        updates = self._joiner.merge(
-            labels, [one.event_id for one in decided], lambda ids: [d for d in self._ledger if d.event_id in ids]
-        )
+        new = [Candidate.of(one, one.event_id) for one in decided]
+        updates, rejected = self._joiner.merge(labels, DecisionsInMemory(self._ledger), new)
+        self.rejected |= rejected
         entries = [Entry(len(self.log) + n, update.event_id, update.to_json()) for n, update in enumerate(updates)]
         self.log += entries
         self.replica.apply(entries)
-        return self
+        return self.take([]) if self.replica.no_longer_waiting(1) else self
 
     def final(self):
         return {entry.key: json.loads(entry.value) for entry in self.log}
@@ -68,6 +69,10 @@ def label(number, verdict, day=0, offset=0, whole=False, **fields):
     pair = {"query": CASES[number].event.query, "ad": CASES[number].event.ad} if whole else {}
     made = ExpertLabel(event_id=f"e{number}", label=verdict, labeled_at=NOW - timedelta(days=day), **pair | fields)
     return made, version_of(made, NOW_MS, 0, offset)
+
+
+def edit(event_id):
+    return ExpertLabel(event_id=event_id, label="relevant", query="other", ad="text"), Version(1, 1, 0, 0)
 
 
 @st.composite
@@ -83,14 +88,15 @@ def histories(draw):
         label(number, verdict, day, offset, whole, decision_id=named)
         for offset, (number, verdict, day, whole, named) in enumerate(draw(st.lists(one, min_size=1, max_size=10)))
     ]
-    items = labels + draw(st.lists(st.sampled_from(decisions()), min_size=2, max_size=10))
+    items = SEEDS + labels + draw(st.lists(st.sampled_from(decisions()), min_size=2, max_size=10))
+    items += draw(st.lists(st.sampled_from([edit(one.event.event_id) for one in POOL]), max_size=2))
     return labels, items, draw(st.permutations(items + draw(st.lists(st.sampled_from(items), max_size=6))))
 
 
 @given(histories(), st.randoms(use_true_random=False))
 def test_any_order_replay_and_compaction_end_in_the_final_labels_and_a_direct_solve(history, rng):
     labels, items, shuffled = history
-    learner = Learner()
+    learner = Learner(seeded=False)
     while shuffled:
         size = rng.randint(1, 4)
         learner.take(shuffled[:size])
@@ -130,12 +136,52 @@ def test_a_decision_past_the_window_gives_no_update_rather_than_a_zero_reward():
     assert (replica.tallies["waiting"], replica.tallies["rewarded"], replica.pool.sizes.total()) == (1, 0, 10)
 
 
-def test_a_reward_is_skipped_and_counted_when_a_text_has_changed():
+def test_a_reward_waits_for_its_demonstrations_and_is_skipped_if_the_pair_has_changed():
     shown = decisions()[0].demonstrations[0]
-    edited = ExpertLabel(event_id=shown.id, label=shown.label, query="other", ad="text"), Version(1, 0, 0, 0)
-    learner = Learner().take([edited]).take([decisions()[0], label(0, "relevant")])
+    learner = Learner(seeded=False).take([edit(shown.id), decisions()[0], label(0, "relevant")])
+    learner.take([seed for seed in SEEDS if seed[0].event_id != shown.id])
     learner.take([decisions()[1], label(1, "relevant", query="not what", ad="was asked")])
     assert +learner.replica.tallies == {"records": 12, "seeded": 10, "demonstration_changed": 1, "pair_changed": 1}
+    assert conforms(learner.final()["e0"], "model-updates")
+    assert learner.take(SEEDS).replica.tallies["rewarded"] == 1
+
+
+def reused(seconds):
+    """Another pair's decision under the id e0."""
+    moment = NOW + timedelta(seconds=seconds)
+    return decisions()[1].model_copy(update={"event_id": "e0", "decision_id": "reused", "decided_at": moment})
+
+
+@pytest.mark.parametrize(
+    ("seconds", "fields", "joined"),
+    [
+        (30, {}, None),
+        (30, {"decision_id": "unknown"}, None),
+        (30, {"decision_id": "reused"}, "reused"),
+        (30, {"query": CASES[1].event.query, "ad": CASES[1].event.ad}, "reused"),
+        (30, {"label": None}, "d0"),
+        (90, {}, "d0"),
+        (-8 * 86_400, {}, "d0"),
+    ],
+)
+def test_a_label_for_an_id_of_two_pairs_must_say_which(seconds, fields, joined):
+    learner = Learner().take([decisions()[0], label(0, "relevant"), reused(seconds)])
+    before, later = learner.final()["e0"], ExpertLabel(**{"event_id": "e0", "label": "irrelevant"} | fields)
+    after = learner.take([(later, version_of(later, NOW_MS + 60_000, 0, 1))]).final()["e0"]
+    if joined:
+        assert (after["trial"]["decision_id"], after["judgment"]["label"], learner.rejected) == (
+            joined,
+            later.label,
+            {},
+        )
+    else:
+        assert (after, [error.reason for error in learner.rejected.values()]) == (before, ["ambiguous_id"])
+
+
+def test_a_label_dated_ahead_of_its_record_loses_to_a_later_correction():
+    correction = ExpertLabel(event_id="e0", label="irrelevant")
+    batch = [label(0, "relevant", day=-0.4), (correction, version_of(correction, NOW_MS + 1, 0, 1))]
+    assert Learner().take(batch).final()["e0"]["judgment"]["label"] == "irrelevant"
 
 
 def test_features_hold_the_label_that_was_shown_even_if_it_has_been_corrected_since():
@@ -156,7 +202,7 @@ def test_the_later_label_speaks_for_a_pair_even_if_the_earlier_ones_record_is_re
     learner = Learner().take([label(0, "relevant", day=1, whole=True), (twin, version_of(twin, NOW_MS, 0, 1))])
     pool = learner.take([decisions()[0]]).replica.pool
     assert pool.find(twin.pair.hash).id == "twin"
-    assert [member.id for member in distinct(pool.at([12, 11]), Own("", ""))] == ["twin"]
+    assert [[m.id for m in pool.at([key_of(twin.pair.hash)], side)] for side in LABELS] == [[], ["twin"]]
 
 
 def test_a_timestamp_in_the_wrong_unit_crashes_nothing():

@@ -1,11 +1,14 @@
+import sys
+
+import faiss
 import numpy as np
 import pytest
 
-from streamer.selection.index import VectorIndex, gpu_available
+from streamer.selection.index import VectorIndex, gpu_number
 from streamer.selection.upkeep import IndexUpkeep
-from tests.support.fakes import bench_with, shop
+from tests.support.fakes import bench_with, case, shop
 
-DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.skipif(not gpu_available(), reason="no GPU"))]
+DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.skipif(gpu_number("auto") is None, reason="no GPU"))]
 
 
 def clustered(count, seed):
@@ -26,13 +29,13 @@ def test_it_finds_what_brute_force_does_with_vectors_added_before_and_after_a_mo
     index.save(tmp_path / "index")
     index = VectorIndex.load(tmp_path / "index")
     if device == "gpu":
-        index.move_to_gpu()
+        index.move_to_gpu(0)
     index.add(list(range(4_000, 6_000, 2)), vectors[2_000:])
 
     truth = 2 * np.argsort(-targets @ vectors.T)[:, :10]
     hits = [len(set(found) & set(best)) for found, best in zip(index.search(targets, 10), truth, strict=True)]
     assert np.mean(hits) / 10 >= recall
-    assert (len(index), index.last_id) == (3_000, 5_998)
+    assert (len(index), [n in index for n in (0, 1, 5_998, 6_000)]) == (3_000, [True, False, True, False])
 
 
 def test_tuning_keeps_the_recall_on_data_with_no_clusters():
@@ -48,7 +51,7 @@ def test_tuning_keeps_the_recall_on_data_with_no_clusters():
 def test_a_short_index_returns_no_placeholder(device):
     index, vectors = VectorIndex.exact(32), clustered(2, 1)
     if device == "gpu":
-        index.move_to_gpu()
+        index.move_to_gpu(0)
     assert index.search(vectors, 5) == [[], []]
     index.add([7, 9], vectors)
     assert index.search(vectors, 5) == [[7, 9], [9, 7]]
@@ -74,3 +77,21 @@ def test_a_growing_pool_turns_approximate_and_a_saved_index_is_reused_unless_cor
     IndexUpkeep(pool, tmp_path, exact_up_to=100).rebuild_due()
     assert "corrupt" in capsys.readouterr().out
     assert chosen() == approximate
+
+
+def test_a_pair_labelled_again_and_again_is_indexed_once_and_its_newest_label_speaks():
+    bench = bench_with([*shop(40, "pool"), *(case(f"twin{n}", "thing1", "thing1 twin") for n in range(300))])
+    for label in ("irrelevant", "relevant") * 3:
+        bench.teach([case("flipping", "thing1", "thing1 flipping", label)])
+    assert sum(map(len, bench.replica.pool.indexes.values())) == 43
+    shown = {pick.member.id: pick.member.label for pick in bench.plan([case("new", "thing1", "thing1")])[0].picks}
+    assert (len(shown), shown["twin299"], shown["flipping"]) == (6, "relevant", "relevant")
+
+
+def test_only_a_cuda_build_moves_an_index_and_only_if_the_embedder_may_use_it(monkeypatch):
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 2)
+    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert [gpu_number(device) for device in ("auto", "cuda:1", "cuda:2", "cpu")] == [0, 1, None, None]
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert gpu_number("auto") is None

@@ -41,10 +41,6 @@ class LocalBroker:
         self._process.kill()
         self._process.wait()
 
-    def restart(self):
-        self.stop()
-        self.start()
-
     def __enter__(self):
         self.start()
         return self

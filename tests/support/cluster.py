@@ -107,6 +107,17 @@ class Cluster:
         self.workers = []
         self._readers, self._records = {}, defaultdict(list)
 
+    def reconnect(self):
+        """Our own clients suffer from an outage or a recreated topic as a worker's do."""
+        self.kafka.renew_admin()
+        self.producer = self.kafka.producer()
+        self._close_readers()
+        self._readers, self._records = {}, defaultdict(list)
+
+    def _close_readers(self):
+        for reader in self._readers.values():
+            reader.consumer.close()
+
     def environment(self, **settings):
         return os.environ | variables(self._defaults | settings)
 
@@ -122,6 +133,10 @@ class Cluster:
         return subprocess.run(
             command, env=self.environment(**settings), cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE
         )
+
+    def status(self):
+        """What `streamer status` prints, on one line."""
+        return " ".join(self.command("status").stdout.split())
 
     def send(self, topic, records, keyed=True, **options):
         for record in records:
@@ -178,5 +193,4 @@ class Cluster:
             worker.kill()
             if "PYTEST_CURRENT_TEST" in os.environ:  # shown when a test fails
                 print(f"--- {worker.state.name}\n{worker.log[-4000:]}", file=sys.stderr)
-        for reader in self._readers.values():
-            reader.consumer.close()
+        self._close_readers()

@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 
 from streamer.evaluation.bench import Bench, Case
-from streamer.events import Answer, Event, likelier
+from streamer.events import LABELS, Answer, Event, likelier
 from streamer.labeling.prompt import wording_for
+from streamer.learning.replica import Entry, Replica
 from streamer.settings import Settings
 from streamer.vectors import snap
 
@@ -77,3 +78,13 @@ def bench_with(pool, dimension=16, **sections):
     bench = Bench(Settings(**{"control": {"share": 0}} | sections), WordEmbedder(dimension))
     bench.teach(pool)
     return bench
+
+
+def copy_of(bench, settings, folder=None):
+    """A replica of the same log, under other settings."""
+    replica = Replica(settings, bench.embedder.dimension, bench.replica.generation, "topic", folder)
+    for member in sorted(m for label in LABELS for m in bench.replica.pool.after(-1, label, -1)):
+        record = bench.replica.records([member.id])[member.id].model_copy(update={"vectors": member.vectors})
+        replica.apply([Entry(member.slot, member.id, record.to_json())])
+    replica.refit()
+    return replica

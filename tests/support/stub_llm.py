@@ -47,10 +47,11 @@ class StubLlm:
         self.delay = lambda ad: 0
         self.holds = lambda ad: False
         self.asked = []
+        self.models = []
         self.in_flight = self.most_in_flight = 0
 
     async def _handle(self, request):
-        body = await request.json()
+        body, self.headers = await request.json(), request.headers
         ad = re.findall(r"<Ad>(.*)</Ad>", body["messages"][-1]["content"])[-1]
         self.asked.append(ad)
         self.in_flight += 1
@@ -64,9 +65,13 @@ class StubLlm:
         scripted = self.respond(ad, body)
         return ordinary(ad) if scripted is None else scripted
 
+    async def _list(self, request):
+        return web.json_response({"data": self.models})
+
     async def _start(self):
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_get("/v1/models", self._list)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()

@@ -6,6 +6,7 @@ SIGUSR1 makes a worker kill itself at the worst moment: with records delivered, 
 import os
 import resource
 import signal
+import threading
 
 from streamer.cli.app import main
 from streamer.embedding import embedder
@@ -20,7 +21,7 @@ class DoomedProducer:
         self._producer = producer
 
     def __getattr__(self, name):
-        if name in ("flush", "commit_transaction") and self.armed:
+        if name in ("flush", "commit_transaction") and self.armed and threading.current_thread().name != "monitor":
             self._producer.flush(5)
             os.kill(os.getpid(), signal.SIGKILL)
         return getattr(self._producer, name)

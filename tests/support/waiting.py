@@ -1,7 +1,8 @@
+import os
 import time
 
 # Seconds. It only stops a hang, and leaves room for a crowded machine: no test measures speed.
-PATIENCE = 200
+PATIENCE = int(os.environ.get("TEST_PATIENCE_SECONDS", 200))
 
 
 def until(condition, seconds=PATIENCE, what=None):

@@ -2,9 +2,13 @@
 
 import json
 
+from confluent_kafka import Producer
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
 from streamer.worker.topics import Topic
 from tests.support.checks import CLEAN, audit, conforms, headers
 from tests.support.cluster import event
+from tests.support.raw import produce_with_header
 from tests.support.waiting import until
 
 UNUSUAL = [
@@ -18,7 +22,6 @@ UNUSUAL = [
 ]
 BROKEN = {
     b"": "empty",
-    None: "empty",
     b"\xff\xfe{": "not UTF-8",
     b"[1]": "JSON object",
     json.dumps(event("big", metadata="x" * 900_000)).encode(): "the limit is 262,144",
@@ -38,7 +41,7 @@ def test_unusual_events_come_out_whole_and_broken_ones_keep_their_bytes(cluster,
     until(cluster.all_committed)
 
     assert audit(cluster) == CLEAN
-    for offset, (letter, (raw, cause)) in enumerate(zip(cluster.dead_letters(8), BROKEN.items(), strict=True)):
+    for offset, (letter, (raw, cause)) in enumerate(zip(cluster.dead_letters(7), BROKEN.items(), strict=True)):
         assert (letter.key, letter.value) == (b"\x00key", raw)
         assert cause in headers(letter)["streamer.detail"]
         assert headers(letter)["streamer.source.offset"] == str(offset)
@@ -67,3 +70,24 @@ def test_a_topic_of_another_shape_is_mapped(cluster):
     assert (decision["event_id"], decision["query"], decision["ad"]["title"]) == ("k1", "red shoes", "Red Runner")
     assert decision["metadata"] == impression
     assert "Not found: search.text (for query)" in headers(cluster.dead_letters(1)[0])["streamer.detail"]
+
+
+def test_records_that_cannot_be_copied_whole_get_letters_that_point_to_them(cluster):
+    cluster.seed()
+    small = [ConfigEntry("max.message.bytes", "2000000", incremental_operation=AlterConfigOpType.SET)]
+    resource = ConfigResource("topic", cluster.topics.dead_letters.name, incremental_configs=small)
+    cluster.kafka.admin.incremental_alter_configs([resource])[resource].result()
+    worker = cluster.start()
+    compressing = {"compression.type": "gzip", "message.max.bytes": 30 * 2**20}
+    cluster.producer = Producer({"bootstrap.servers": cluster.settings.kafka.bootstrap_servers, **compressing})
+    for topic in (cluster.topics.events, cluster.topics.labels):
+        cluster.send(topic, [b" " * 17 * 2**20, b" " * 3 * 2**20, b" " * 2**20], partition=0)
+        for value in (b"{", json.dumps(event("odd header", label="relevant")).encode()):
+            produce_with_header(cluster.settings.kafka.bootstrap_servers, topic.name, value, b"\xff\xfe")
+
+    letters = cluster.dead_letters(8)
+    facts = sorted((len(letter.value or b""), headers(letter).get("streamer.omitted")) for letter in letters)
+    assert facts == [(0, "record")] * 4 + [(1, "headers")] * 2 + [(2**20, None)] * 2
+    assert all(conforms(headers(letter), "dead-letters") for letter in letters)
+    worker.reaches("model_records", 1, state="rewarded")
+    assert "Sent back 2 dead letters.\n6 are too large" in cluster.command("redrive").stdout

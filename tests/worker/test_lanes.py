@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from streamer.errors import Reject
 from streamer.worker.kafka import Reconnect
-from streamer.worker.lanes import Fuse, Job, Lanes
+from streamer.worker.lanes import Job, Lanes
 from streamer.worker.reader import Incoming
 
 
@@ -49,12 +49,3 @@ def test_a_record_from_before_the_committed_or_the_last_offset_is_refused():
     with pytest.raises(Reconnect, match="from 8 to 7"):
         lanes.add(job(0, 7))
     assert len(lanes) == 1
-
-
-def test_the_fuse_blows_on_most_recent_events_and_not_on_a_steady_trickle():
-    fuse = Fuse(0.5)
-    assert not fuse.would_blow([True, False, False] * 1_000)
-    fuse.record([True] * 50)
-    assert fuse.would_blow([True])
-    assert not fuse.would_blow([False] * 100 + [True])
-    assert not Fuse(1).would_blow([True] * 1_000)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from confluent_kafka import murmur2
 
-from tests.support.checks import CLEAN, audit, conforms, direct_theta
+from tests.support.checks import CLEAN, audit, conforms, direct_theta, headers
 from tests.support.cluster import as_label, event, events
 from tests.support.fakes import shop
 from tests.support.stub_llm import chance_for
@@ -107,3 +107,19 @@ def test_labels_for_scattered_decisions_are_all_joined(cluster):
     cluster.send_labels({"event_id": f"e{n}", "label": "relevant"} for n in (1_499, 0, 1, 800))
     worker.reaches("model_records", 4, state="rewarded")
     assert worker.metric("offsets_lost_total") == 0
+
+
+def test_an_id_used_for_two_pairs_needs_a_label_that_says_which(cluster):
+    cluster.seed()
+    worker = cluster.start()
+    cluster.send_events([event("reused")])
+    cluster.decisions(1)
+    cluster.send_labels([{"event_id": "reused", "label": "relevant", "labeled_at": "0001-01-01T00:00:00+05:00"}])
+    cluster.send_events([event("reused", query="another")])
+    cluster.decisions(2)
+    cluster.send_labels([{"event_id": "reused", "label": "irrelevant"}])
+
+    assert headers(cluster.dead_letters(1)[0])["streamer.reason"] == "ambiguous_id"
+    assert cluster.model_log()["reused"]["judgment"]["label"] == "relevant"
+    assert "Retracted 1" in cluster.command("retract", "--until", "2000-01-01").stdout
+    worker.reaches("model_records", 1, state="retracted")

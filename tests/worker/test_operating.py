@@ -40,6 +40,7 @@ def test_a_spent_budget_pauses_says_so_and_outlasts_a_restart(cluster, llm):
     again = cluster.start(state=worker.state, budget__spend_per_day=1, **prices)
     again.reaches("budget_paused", 1, limit="spend_per_day")
     assert (len(llm.asked), again.get("/healthz")[0]) == (8, 200)
+    until(lambda: "spend_per_day is spent, until midnight UTC" in cluster.status())
     again.stop()
     slowed = cluster.start(state=worker.state, budget__requests_per_minute=2)
     slowed.reaches("budget_paused", 1, limit="requests_per_minute")

@@ -5,7 +5,8 @@ import random
 from aiohttp import web
 
 from tests.support.checks import CLEAN, audit, conforms, headers
-from tests.support.cluster import event, events
+from tests.support.cluster import as_label, event, events
+from tests.support.fakes import case
 from tests.support.stub_llm import completion, error
 from tests.support.waiting import until
 
@@ -84,18 +85,40 @@ def test_redriven_events_that_fail_again_halt_nothing(cluster):
     assert worker.metric("halted") == 0
 
 
-def test_the_worker_halts_rather_than_empty_the_topic(cluster, llm):
+def test_prompts_that_always_fail_become_dead_letters_and_hold_up_nothing(cluster, llm):
     cluster.seed()
-    llm.respond = lambda ad, body: completion("I am a teapot.")
-    worker = cluster.start()
-    cluster.send_events(events(400))
-    worker.reaches("halted", 1)
-    assert worker.get("/readyz")[0] == 503
-    assert "most recent events fail (unreadable_answer" in worker.get("/readyz")[1]
-    assert worker.stop() == 0
-    assert len(cluster.dead_letters()) <= 50
+    faults = [lambda: error(500), lambda: completion(""), lambda: web.json_response({"choices": []})]
+    llm.respond = lambda ad, body: faults[int(ad[6:]) % 3]() if ad.startswith("ad bad") else None
+    worker = cluster.start(worker__stuck_seconds=6).ready()
+    cluster.send_events(events(70, "bad"), partition=0)
+    cluster.send_events(events(100), partition=1)
+    states = set()
+    until(
+        lambda: (
+            states.add((worker.get("/readyz")[0], worker.metric("llm_concurrency_limit"))) or cluster.all_committed()
+        )
+    )
 
-    llm.respond = lambda ad, body: None
-    cluster.start(state=worker.state)
-    until(cluster.all_committed)
+    assert states == {(200, 32)}
+    assert [headers(letter)["streamer.reason"] for letter in cluster.dead_letters(70)] == ["no_answer"] * 70
+    assert llm.asked.index("ad e99") < len(llm.asked) - llm.asked[::-1].index("ad bad0")
     assert audit(cluster) == CLEAN
+
+
+def test_a_filtered_demonstration_is_set_aside_and_status_says_what_else_is_amiss(cluster, llm):
+    cluster.seed()
+    cluster.send_labels([as_label(case("vile", "query", "ad vile"))])
+    llm.models = [{"id": "gpt-6-luna", "shutdown_date": "2030-01-31"}]
+    llm.respond = lambda ad, body: (
+        error(400, "content_filter") if "vile" in body["messages"][-1]["content"] else completion("relevant")
+    )
+    worker = cluster.start()
+    worker.reaches("pool_size", 21)
+    cluster.send_events(events(30))
+
+    assert all(len(decision["demonstrations"]) == 6 for decision in cluster.decisions(30))
+    assert cluster.dead_letters() == []
+    assert (worker.metric("demonstrations_set_aside"), worker.metric("llm_probabilities")) == (1, 0)
+    assert [worker.log.count(text) for text in ('"id": "vile"', "gives no probabilities", "2030-01-31")] == [1, 1, 1]
+    assert worker.get("/readyz")[0] == 200
+    until(lambda: all(text in cluster.status() for text in ("set aside: vile", "no probabilities", "2030-01-31")))

@@ -1,0 +1,75 @@
+"""A burst of bad records passes, and a bad deployment stops."""
+
+from streamer.errors import Reject
+from streamer.settings import Settings
+from streamer.worker.halting import HaltRule
+from tests.support.checks import CLEAN, audit
+from tests.support.cluster import event, events
+from tests.support.stub_llm import completion, error
+from tests.support.waiting import until
+
+BAD = Reject("invalid", "")
+
+
+def test_a_share_that_the_user_set_halts_on_most_recent_events_and_not_on_a_steady_trickle():
+    rule = HaltRule(Settings(worker={"max_failure_share": 0.5}), "topic")
+    assert not rule.objection([BAD, None, None] * 1_000)
+    rule.record([BAD] * 50)
+    assert rule.objection([BAD])
+    assert not rule.objection([None] * 100 + [BAD])
+    assert not HaltRule(Settings(worker={"max_failure_share": 1}), "topic").objection([BAD] * 1_000)
+
+
+def test_bursts_pass_a_worker_that_has_labelled_even_after_a_restart_and_wrong_fields_do_not(cluster, llm):
+    cluster.seed()
+    llm.respond = lambda ad, body: error(400, "content_filter") if ad == "vile" else None
+    first = cluster.start()
+    cluster.send_events([event("first")])
+    until(cluster.all_committed)
+    first.stop()
+
+    cluster.send_events([b"{"] * 400 + [None] * 3 + [event(f"r{n}", ad="vile") for n in range(200)], partition=0)
+    cluster.send_labels([None])
+    second = cluster.start()
+    until(cluster.all_committed)
+    second.reaches("tombstones_total", 4)
+    assert (len(cluster.dead_letters(600)), "halted" in second.log) == (600, False)
+    second.stop()
+
+    cluster.send_events(events(500))
+    wrong = cluster.start(input__fields__query="no.such.path")
+    wrong.reaches("halted", 1)
+    assert "Check input.topic and input.fields" in wrong.get("/readyz")[1]
+    assert len(cluster.dead_letters()) < 700
+
+
+def test_a_halted_worker_keeps_its_partitions_and_its_lag(cluster):
+    cluster.seed()
+    workers = [cluster.start(worker__max_failure_share=0.5, worker__stuck_seconds=5) for _ in range(2)]
+    until(lambda: sorted(worker.metric("assigned_partitions") for worker in workers) == [1, 2])
+    cluster.send_events([b"{"] * 300, partition=0)
+    halted = until(lambda: next((worker for worker in workers if worker.metric("halted")), None))
+    (peer,) = set(workers) - {halted}
+
+    lag = 300 - len(cluster.dead_letters())
+    halted.reaches("lag_events", lag)
+    until(lambda: f"lag {lag} events" in (said := cluster.status()) and "most recent events fail (invalid" in said)
+    cluster.send_events(events(30))
+    until(lambda: peer.metric("decisions_total"))
+    assert (lag >= 250, peer.metric("halted"), halted.get("/healthz")[0]) == (True, 0, 200)
+    assert halted.metric("assigned_partitions")
+
+
+def test_an_llm_that_refuses_everything_halts_the_worker_until_it_answers(cluster, llm):
+    cluster.seed()
+    llm.respond = lambda ad, body: completion("I am a teapot.")
+    worker = cluster.start()
+    cluster.send_events(events(400))
+    worker.reaches("halted", 1)
+    assert worker.get("/readyz")[0] == 503
+    assert "refuses even a prompt known to be good (unreadable_answer)" in worker.get("/readyz")[1]
+    worker.reaches("lag_events", 400)
+
+    llm.respond = lambda ad, body: None
+    until(cluster.all_committed)
+    assert (audit(cluster), cluster.dead_letters(), worker.metric("halted")) == (CLEAN, [], 0)
