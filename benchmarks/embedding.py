@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.rig import PEER_PYTHON, Stopwatch
 from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
-from streamer.events import Event
+from streamer.records.events import Event
 from streamer.settings import EmbedderSettings
 from tests.support.cluster import ROOT
 

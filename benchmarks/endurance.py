@@ -3,15 +3,15 @@
 import random
 import tempfile
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
 
 from benchmarks.rig import POOL, Stopwatch, broker, rig
 from benchmarks.traffic import distinct
-from streamer.learning.ledger import Ledger, Place, Sighting
-from tests.support.fakes import bench_with, case, shop
+from streamer.learning.ledger import Ledger, LedgerRow, Place
+from tests.support.fakes import SimulatedLlm, ToyEngine, case, shop
 
 _MS_APART = 8.64  # 10 million a day
 
@@ -24,7 +24,7 @@ def ledger(decisions: int = 10_000_000):
             started = committed = time.perf_counter()
             for first in range(size - step, size, 2_000):
                 book.add(
-                    Sighting(f"e{n}", round(n * _MS_APART), Place(n % 6, n // 6)) for n in range(first, first + 2_000)
+                    LedgerRow(f"e{n}", round(n * _MS_APART), Place(n % 6, n // 6)) for n in range(first, first + 2_000)
                 )
                 if time.perf_counter() > committed + 5:
                     book.commit()
@@ -60,16 +60,16 @@ def learner(decisions: int = 500_000):
 def repeats(sizes: str = "3000,30000"):
     """The join's time for each decision of one id, and selection's beside one pair labelled under many ids."""
     for size in map(int, sizes.split(",")):
-        bench, others = bench_with(shop(500, "pool")), shop(500, "new")
+        engine, others = ToyEngine(shop(500, "pool")), shop(500, "new")
         with Stopwatch() as before:
-            bench.plan(others)
-        bench.teach([case(f"twin{n}", "thing1", "thing1 twin") for n in range(size)])
+            engine.plan(others)
+        engine.teach([case(f"twin{n}", "thing1", "thing1 twin") for n in range(size)])
         with Stopwatch() as after:
-            bench.plan(others)
-        decision = bench.decider.conclude(bench.plan(others[:1])[0], datetime.now(UTC))
+            engine.plan(others)
+        decision = engine.decide(others[:1], SimulatedLlm(lambda *_: 0.7))[0]
         decisions = [decision.model_copy(update={"decision_id": str(n)}) for n in range(size)]
         with Stopwatch() as joining:
-            bench.teach(others[:1], decisions)
+            engine.teach(others[:1], decisions)
         yield {
             "repeats": size,
             "join_microseconds_a_decision": 1e6 * joining.seconds / size,

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.rig import LONG_TAIL, broker, rig
 from benchmarks.throughput import start
 from benchmarks.traffic import distinct, labelled
-from streamer.worker.reader import Reader
+from streamer.kafka.reader import Reader
 
 MEDIAN = 0.4
 
@@ -31,8 +31,8 @@ def paced(made, events, rate, sent):
 
 def waits_for(made, events, rate):
     """For each event, the seconds to its being read with read_committed: from its sending, and from its answer."""
-    with closing(made.kafka.consumer("bench")) as consumer:
-        reader, sent, waits = Reader(consumer, made.topics.decisions.name), {}, []
+    with closing(Reader(made.kafka, made.topics.decisions.name, "bench")) as reader:
+        sent, waits = {}, []
         reader.start([0], made.topics.ends(made.topics.decisions))
         threading.Thread(target=paced, args=(made, events, rate, sent)).start()
         while len(waits) < len(events):

@@ -7,13 +7,15 @@ import asyncio
 import json
 from pathlib import Path
 
-from streamer.cli.evaluate import read_cases
 from streamer.embedding.embedder import make_embedder
+from streamer.evaluation.cases import read_cases
 from streamer.evaluation.experiment import Contender, Split, run
 from streamer.evaluation.report import Report
-from streamer.events import Answer, ExpertLabel, likelier
 from streamer.files.table import Layout, Table
-from streamer.labeling.prompt import wording_for
+from streamer.llm.prompt import wording_for
+from streamer.records.decisions import Answer
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import likelier
 from streamer.settings import load_settings
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.traffic import distinct, labelled
-from streamer.cli.broker import free_port
+from streamer.kafka.local_broker import free_port
 from tests.support.broker import GIVEN_BROKER, LocalBroker, listening
 from tests.support.cluster import ROOT, Cluster
 from tests.support.waiting import until

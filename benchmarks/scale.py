@@ -10,15 +10,16 @@ from threadpoolctl import threadpool_limits
 from benchmarks.rig import PEER_PYTHON, Stopwatch, broker, rig
 from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
-from streamer.events import LABELS, Event, Pair
+from streamer.embedding.vectors import joined, pack, snap
+from streamer.evidence.index import VectorIndex
+from streamer.evidence.neighbourhood import neighbourhoods
+from streamer.evidence.pool import key_of
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import Judgment, StatedPair, Update, Version, generation_of
+from streamer.records.events import Event
+from streamer.records.pairs import LABELS, Pair
 from streamer.selection.bandit import Bandit
-from streamer.selection.index import VectorIndex
 from streamer.selection.policy import Belief
-from streamer.selection.pool import key_of
-from streamer.selection.situation import survey
-from streamer.vectors import joined, pack, snap
 from tests.support.cluster import ROOT
 from tests.support.fakes import WordEmbedder
 from tests.support.waiting import until
@@ -76,20 +77,22 @@ def flat_search(pool, label, vectors, count):
 def selection(replica, vectors, settings):
     pool, shortlist = replica.pool, settings.selection.shortlist
     exact, on_all, on_one = zip(*(flat_search(pool, label, vectors, shortlist) for label in LABELS), strict=True)
-    bandit, events, situations = Bandit(pool, 3, settings.bandit), [Event(**e) for e in distinct(_TARGETS, "e")], []
+    bandit, events, found = Bandit(pool, 3, settings.bandit), [Event(**e) for e in distinct(_TARGETS, "e")], []
     with threadpool_limits(1):  # as in the worker
         with Stopwatch() as searching:
             for label, first in product(LABELS, range(0, _TARGETS, _BATCH)):
-                pool.indexes[label].search(joined(vectors[first : first + _BATCH]), shortlist)
+                pool._indexes[label].search(joined(vectors[first : first + _BATCH]), shortlist)
         with Stopwatch() as surveying:
             for first in range(0, _TARGETS, _BATCH):
-                situations += survey(pool, events[first : first + _BATCH], vectors[first : first + _BATCH], shortlist)
+                found += neighbourhoods(
+                    pool, events[first : first + _BATCH], vectors[first : first + _BATCH], shortlist
+                )
         with Stopwatch() as scoring:
-            for number, situation in enumerate(situations):
-                bandit.select(situation, Belief(replica.model.fit, 0.5, explore=number % 5 == 0))
+            for number, neighbourhood in enumerate(found):
+                bandit.select(neighbourhood, Belief(replica.model.fit, 0.5, explore=number % 5 == 0))
     found = (
         len({key_of(m.pair_hash) for m in s.shortlist} & {*one, *other})
-        for s, one, other in zip(situations, *exact, strict=True)
+        for s, one, other in zip(found, *exact, strict=True)
     )
     return {
         "flat_searches_a_second": _TARGETS / sum(on_all),
@@ -107,7 +110,7 @@ def build(made, embedder, folder, size):
     with closing(Replica(made.settings, embedder.dimension, *identity, folder)) as replica:
         applying = fill(replica, space, range(built_at))
         with Stopwatch() as building:
-            replica.upkeep.rebuild_due()
+            replica.index_builder.rebuild_due()
         applying += fill(replica, space, range(built_at, size))
         figures = {"pool": size, "applied_a_second": size / applying, "index_build_seconds": building.seconds}
         return figures | selection(replica, space.draw(_TARGETS), made.settings)

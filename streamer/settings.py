@@ -25,7 +25,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from streamer.errors import Stop
-from streamer.events import MAX_AD_CHARS
+from streamer.records.events import MAX_AD_CHARS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -59,6 +59,8 @@ def _dotted(table: Mapping[str, Any], parent: str = "") -> Iterator[tuple[str, s
         name = parent + (key if "." in key or key == "log_level" else key.replace("_", "."))
         if isinstance(value, Mapping):
             yield from _dotted(value, name + ".")
+        elif isinstance(value, SecretStr):
+            yield name, value.get_secret_value()
         else:
             yield name, str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -254,10 +256,17 @@ class Settings(BaseSettings):
 
     def changed(self, **sections: Mapping[str, Any]) -> Self:
         """A copy with other values for some keys. None leaves a key as it is."""
-        changes = {name: {k: v for k, v in keys.items() if v is not None} for name, keys in sections.items()}
-        return self.model_copy(
-            update={name: getattr(self, name).model_copy(update=keys) for name, keys in changes.items()}
-        )
+        changed = {}
+        for name, keys in sections.items():
+            if name not in type(self).model_fields:
+                raise Stop(f"{name}: no such section. Choose from {', '.join(type(self).model_fields)}.")
+            section = getattr(self, name)
+            given = {key: getattr(section, key) for key in section.model_fields_set}
+            try:
+                changed[name] = type(section)(**given | {k: value for k, value in keys.items() if value is not None})
+            except ValidationError as error:
+                raise Stop("\n".join(_explain({**p, "loc": (name, *p["loc"])}) for p in error.errors())) from None
+        return self.model_copy(update=changed)
 
     @classmethod
     def settings_customise_sources(

@@ -17,9 +17,9 @@ from transformers import (
 from streamer.embedding.encoder import Encoder
 from streamer.embedding.int8 import Int8Bert
 from streamer.errors import Reject, Stop
-from streamer.events import Pair
-from streamer.labeling.local import LocalBackend
-from streamer.labeling.prompt import Prompt, wording_for
+from streamer.llm.local import LocalBackend
+from streamer.llm.prompt import Prompt, wording_for
+from streamer.records.pairs import Pair
 from streamer.settings import EmbedderSettings, Settings
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]

@@ -57,3 +57,12 @@ def test_a_file_that_is_missing_or_no_toml_is_named(tmp_path):
 def test_the_manual_lists_every_setting_and_no_other():
     documented = set(re.findall(r"^\| `(\w+\.\w+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
     assert documented == {f"{name}.{key}" for name, section in Settings() for key in type(section).model_fields}
+
+
+def test_a_changed_copy_is_validated_and_keeps_the_rest():
+    settings = Settings(kafka={"properties": {"sasl.password": "hunter2"}}, llm={"concurrency": 4})
+    changed = settings.changed(kafka={"partitions": "2"}, llm={"concurrency": None})
+    assert (changed.kafka.partitions, changed.llm.concurrency) == (2, 4)
+    assert changed.kafka.properties["sasl.password"].get_secret_value() == "hunter2"
+    with pytest.raises(Stop, match=r"llm\.concurrency"):
+        settings.changed(llm={"concurrency": 0})

@@ -7,7 +7,7 @@ import typer
 
 from streamer.cli.app import app
 from streamer.settings import Settings
-from streamer.worker.metrics import REGISTRY
+from streamer.worker.monitor.metrics import REGISTRY
 from tests.support.cluster import ROOT
 
 

@@ -12,8 +12,9 @@ from rich.table import Table as Grid
 
 from streamer.cli.common import Columns, Config, Encoding, LabelValues, create_out, layout_of, start, stderr, stdout
 from streamer.errors import Stop
-from streamer.events import Event, ExpertLabel, Label, Pair, in_share, normalise
 from streamer.files.table import Table
+from streamer.records.events import Event, ExpertLabel
+from streamer.records.pairs import Label, Pair, in_share, normalise
 
 if TYPE_CHECKING:
     from streamer.embedding.embedder import Embedder

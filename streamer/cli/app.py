@@ -12,6 +12,7 @@ from streamer.cli import adapt, broker, evaluate, explain, migrate, redrive, ret
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
 from streamer.errors import Stop
+from streamer.kafka.errors import Reconnect, Redo, RequestFailed
 
 app = typer.Typer(
     help="Label query-ad pairs from Kafka with an LLM, and learn from expert labels.",
@@ -44,10 +45,6 @@ def _options(
 
 
 def main() -> None:
-    from confluent_kafka import KafkaException
-
-    from streamer.worker.kafka import Reconnect
-    from streamer.worker.writer import Redo
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack the script of a user's text
@@ -55,5 +52,5 @@ def main() -> None:
         app(prog_name="streamer")
     except Stop as error:
         fail(str(error))
-    except (KafkaException, Reconnect, Redo) as error:
+    except (RequestFailed, Reconnect, Redo) as error:
         fail(f"Kafka failed: {error}. Check the broker, and try again.")

@@ -15,13 +15,11 @@ from rich.table import Table as Grid
 
 from streamer.cli.common import Columns, Config, Encoding, LabelValues, create_out, layout_of, start, stderr, stdout
 from streamer.errors import Stop
-from streamer.events import Event, ExpertLabel
-from streamer.files.table import Layout, Table
-from streamer.labeling.prompt import BYTES_PER_TOKEN
+from streamer.evaluation.cases import read_cases
+from streamer.llm.prompt import BYTES_PER_TOKEN
 from streamer.settings import Reward, Settings
 
 if TYPE_CHECKING:
-    from streamer.evaluation.bench import Case
     from streamer.evaluation.experiment import Contender, Run, Split
 
 _ABLATIONS = "Ablations"
@@ -70,23 +68,6 @@ def evaluate(
     write_report(runs, split, settings, out)
 
 
-def read_cases(path: Path, layout: Layout, part: str) -> list["Case"]:
-    """Ids are replaced, since files often number their rows from 1 each, and one id would hide another."""
-    from streamer.evaluation.bench import Case
-
-    latest = {label.event_id: label for label in Table(path, layout).all(ExpertLabel)}
-    if bare := [label.event_id for label in latest.values() if label.label and not label.pair]:
-        raise Stop(f"{path}: {len(bare):,} rows have no query and ad, such as '{bare[0]}'. Every row needs its pair.")
-    cases = [
-        Case(Event.model_validate(dict(label) | {"event_id": f"{part}-{number}"}), label.label, label.source)
-        for number, label in enumerate(latest.values())
-        if label.label
-    ]
-    if not cases:
-        raise Stop(f"{path} has no labelled pairs.")
-    return cases
-
-
 def _contenders(names: str, split: "Split") -> list["Contender"]:
     from streamer.evaluation.experiment import POLICIES, Contender
 
@@ -123,9 +104,9 @@ async def _run_all(
     contenders: Sequence["Contender"], split: "Split", settings: Settings, cache: Path
 ) -> dict[str, "Run"]:
     from streamer.embedding.embedder import make_embedder
-    from streamer.evaluation.cache import CachedBackend
     from streamer.evaluation.experiment import run
-    from streamer.labeling.backend import make_backend
+    from streamer.llm.backend import make_backend
+    from streamer.llm.cache import CachedBackend
 
     embedder, runs = make_embedder(settings.embedder), {}
     async with aclosing(CachedBackend(cache, settings, partial(make_backend, settings))) as backend:

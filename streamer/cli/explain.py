@@ -1,9 +1,6 @@
 """`streamer explain`"""
 
-import asyncio
-from contextlib import aclosing
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.panel import Panel
@@ -12,14 +9,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stderr, stdout
-from streamer.errors import Reject, Stop
-from streamer.events import Decision, Event, validate
-from streamer.settings import Settings
-from streamer.worker.topics import Topics
-
-if TYPE_CHECKING:
-    from streamer.embedding.embedder import Embedder
-    from streamer.learning.replica import Replica
+from streamer.errors import Stop
+from streamer.records.decisions import Decision
 
 _FIGURES = ("score", "expected_reward", "confidence")
 _WITHOUT_A_CALL = {
@@ -41,40 +32,14 @@ def explain(
     if bool(event_id) == bool(query or ad) or bool(query) != bool(ad):
         raise Stop("give either an EVENT_ID, or both --query and --ad.")
     settings = start(config)
-    from streamer.embedding.embedder import make_embedder
-    from streamer.explanation import explanation
-    from streamer.worker.lookup import current_replica, latest_decision
+    from streamer.operations.explain import explain
 
-    topics = Topics(settings)
     with stderr.status("Reading the decision and the model"):
-        decision = latest_decision(topics, event_id) if event_id else None
-        if event_id and not decision:
-            raise Stop(f"{topics.decisions.name} has no such event. It may be waiting, a dead letter, or aged out.")
-        embedder = make_embedder(settings.embedder)
-        with current_replica(topics, settings, embedder) as replica:
-            decision = decision or asyncio.run(_decide({"query": query, "ad": ad}, settings, replica, embedder))
-            facts = explanation(decision, replica, embedder, settings)
+        facts = explain(settings, event_id, {"query": query, "ad": ad})
     if json:
         print_json(facts)
     else:
-        _show(decision, facts)
-
-
-async def _decide(pair: dict[str, Any], settings: Settings, replica: "Replica", embedder: "Embedder") -> Decision:
-    from streamer.decider import Decider
-    from streamer.labeling.backend import make_backend
-    from streamer.labeling.caller import Caller
-
-    decider = Decider(settings.changed(bandit={"explore_share": 0}, control={"share": 0}), replica)
-    try:
-        event = validate(Event, {"event_id": "(not an event)", **pair})
-        (plan,) = decider.plan([event], ["explain"], embedder.embed([event.pair]))
-        if plan.prompt:
-            async with aclosing(make_backend(settings)) as backend:
-                plan = await decider.ask(plan, Caller(backend, settings, patience=0))
-    except Reject as error:
-        raise Stop(f"the pair got no label: {error}") from None
-    return decider.conclude(plan, datetime.now(UTC))
+        _show(Decision.model_validate(facts), facts)
 
 
 def _show(decision: Decision, facts: dict[str, Any]) -> None:

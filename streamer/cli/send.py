@@ -4,9 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-import pydantic_core
 import typer
-from confluent_kafka import KafkaError, Message
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from streamer.cli.common import (
@@ -22,12 +20,12 @@ from streamer.cli.common import (
     stderr,
 )
 from streamer.errors import Reject, Stop
-from streamer.events import Event, ExpertLabel
 from streamer.files.table import R, Table
+from streamer.kafka.sender import Sender
+from streamer.kafka.topics import Topics
+from streamer.records.events import Event, ExpertLabel
+from streamer.records.parsing import encode
 from streamer.settings import Settings
-from streamer.worker.kafka import Kafka
-from streamer.worker.topics import Topics
-from streamer.worker.writer import Outgoing, produce
 
 app = typer.Typer(help="Produce a JSON Lines, CSV, TSV or Parquet file to an input topic.", no_args_is_help=True)
 
@@ -62,37 +60,6 @@ def labels(
     """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
     layout = layout_of(column, label_value, encoding, date_format)
     _send(ExpertLabel, Table(file, layout), start(config), dry_run, {"query", "ad"} if id_only else set())
-
-
-def encode(record: Event | ExpertLabel, without: set[str] | None = None) -> bytes:
-    absent = {name for name, value in record if value is None and name != "label"}
-    fields = record.model_dump(mode="json", exclude=absent | (without or set()))
-    if record.ad and "ad" in fields:
-        fields["ad"] = record.ad.model_dump(exclude_none=True)
-    return pydantic_core.to_json(fields)
-
-
-class Sender:
-    def __init__(self, kafka: Kafka, topic: str) -> None:
-        self._producer = kafka.producer()
-        self._topic = topic
-        self.delivered = 0
-        self._failure: KafkaError | None = None
-
-    def send(self, event_id: str, value: bytes) -> None:
-        produce(self._producer, Outgoing(self._topic, event_id.encode(), value), self._on_delivery)
-        self._producer.poll(0)
-        if self._failure:
-            self.flush()
-
-    def flush(self) -> None:
-        self._producer.flush()
-        if self._failure:
-            raise Stop(f"Kafka took only {self.delivered:,} records for {self._topic}: {self._failure.str()}")
-
-    def _on_delivery(self, error: KafkaError | None, _: Message) -> None:
-        self.delivered += not error
-        self._failure = self._failure or error
 
 
 def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:

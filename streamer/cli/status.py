@@ -7,11 +7,6 @@ from typing import Any
 from rich.table import Table as Grid
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stdout
-from streamer.worker.dangers import dangers
-from streamer.worker.kafka import LABELERS, LEARNERS
-from streamer.worker.monitor import REPORT_SECONDS, WORKER_PREFIX
-from streamer.worker.notebook import Notebook
-from streamer.worker.topics import Topics
 
 _STYLES = {"warning": "yellow", "notice": "yellow", "budget": "yellow", "waiting": "yellow"}
 _STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage"), "red")
@@ -20,29 +15,9 @@ _STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage"), "red
 def status(json: Json = False, config: Config = None) -> None:
     """Show lag, workers, the model, its accuracy, and topic settings that endanger the guarantees."""
     settings = start(config)
-    from streamer.worker.generations import newest_log
+    from streamer.operations.status import status
 
-    topics = Topics(settings)
-    starts, ends = topics.starts(topics.events), topics.ends(topics.events)
-    done = topics.committed(LABELERS, topics.events, ends)
-    lags = {partition: end - max(done.get(partition, 0), starts[partition]) for partition, end in sorted(ends.items())}
-    learners = topics.members(LEARNERS)
-    summary = Notebook(topics, topics.summary).read()
-    reports = (facts for key, facts in summary.items() if key.startswith(WORKER_PREFIX))
-    workers = [facts for facts in reports if time.time() - facts["written_at"] < 3 * REPORT_SECONDS]
-    if model := summary.get("model"):
-        # The learner's figures are of its own LLM and prompt, which labelers may have left behind.
-        in_use = {worker["prompt_key"] for worker in workers if worker["roles"] != "learner"}
-        model["current"] = not in_use or model.get("prompt_key") in in_use
-    report = {
-        "schema_version": 1,
-        "lag": {"total": sum(lags.values()), "by_partition": {str(partition): lag for partition, lag in lags.items()}},
-        "labelers": [member._asdict() for member in topics.members(LABELERS)],
-        "learners": [{"id": one.id, "host": one.host, "active": 0 in one.partitions} for one in learners],
-        "workers": workers,
-        "model": model,
-        "warnings": list(dangers(topics, settings, newest_log(topics))),
-    }
+    report = status(settings)
     if json:
         print_json(report)
         return

@@ -7,8 +7,9 @@ import typer
 from rich.text import Text
 
 from streamer.cli.common import Config, print_bytes, printable, start, stdout
-from streamer.events import Decision
-from streamer.worker.topics import Topics
+from streamer.kafka.decisions import read_decision
+from streamer.kafka.topics import Topics
+from streamer.records.decisions import Decision
 
 COLOURS = {"relevant": "green", "irrelevant": "red"}
 
@@ -22,8 +23,6 @@ def tail(
 ) -> None:
     """Print labelled events. It joins no consumer group, and commits nothing."""
     settings = start(config)
-    from streamer.worker.archive import read_decision
-
     topics = Topics(settings)
     ends = topics.ends(topics.decisions)
     with topics.reading(topics.decisions, "tail", None if from_beginning else ends) as reader:

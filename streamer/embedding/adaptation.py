@@ -9,7 +9,7 @@ from transformers import get_linear_schedule_with_warmup
 
 from streamer.embedding.embedder import Embedder
 from streamer.embedding.encoder import Encoder
-from streamer.events import Pair
+from streamer.records.pairs import Pair
 
 BATCH = 32
 _SHARPNESS = 20

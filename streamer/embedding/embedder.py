@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from streamer.events import Pair
+from streamer.embedding.vectors import Floats
+from streamer.records.pairs import Pair
 from streamer.settings import EmbedderSettings
-from streamer.vectors import Floats
 
 
 class Embedder(Protocol):

@@ -15,12 +15,12 @@ from cachetools import LRUCache
 from transformers import AutoModel, AutoTokenizer
 
 from streamer.embedding import int8
+from streamer.embedding.hardware import choose_device, dtype_for, loading, lower_priority
 from streamer.embedding.pooling import POOLING_FILE, pool, stated_pooling
+from streamer.embedding.vectors import Floats, pack, unpack
 from streamer.errors import Stop
-from streamer.events import Pair
-from streamer.hardware import choose_device, dtype_for, give_way, loading
+from streamer.records.pairs import Pair
 from streamer.settings import EmbedderSettings
-from streamer.vectors import Floats, pack, unpack
 
 log = structlog.get_logger()
 
@@ -87,8 +87,8 @@ class Encoder:
         return torch.nn.functional.normalize(pool(states, mask, self.pooling), dim=1)
 
     def _encode(self, tokens: Mapping[str, list[int]]) -> Iterator[tuple[str, bytes]]:
-        lanes = torch.get_num_threads() if self._int8 else 1  # torch spreads each batch over the cores itself
-        share = max(_FEWEST_TOKENS, sum(map(len, tokens.values())) // lanes)
+        workers = torch.get_num_threads() if self._int8 else 1  # torch spreads each batch over the cores itself
+        share = max(_FEWEST_TOKENS, sum(map(len, tokens.values())) // workers)
         limit = min(_BATCH_TOKENS[self.device.type], share) if self._int8 else _BATCH_TOKENS[self.device.type]
         waiting, batches = sorted(tokens, key=lambda text: -len(tokens[text])), []
         while waiting:
@@ -96,7 +96,7 @@ class Encoder:
             batches.append(waiting[:size])
             del waiting[:size]
         # Each caller has threads of its own, so that events never queue behind a bulk seeding.
-        with ThreadPoolExecutor(lanes, initializer=give_way) as threads:
+        with ThreadPoolExecutor(workers, initializer=lower_priority) as threads:
             each = threads.map if self._int8 else map
             results = each(self._infer, ([tokens[text] for text in batch] for batch in batches))
             for batch, vectors in zip(batches, results, strict=True):

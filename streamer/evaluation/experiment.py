@@ -1,24 +1,29 @@
 """Takes each policy through the same pool, trials and test pairs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from streamer.decider import Decider
+from more_itertools import batched
+
 from streamer.embedding.embedder import Embedder
-from streamer.evaluation.bench import Asker, Bench, Case
+from streamer.engine.memory_log import MemoryLog
+from streamer.engine.pipeline import Pipeline
+from streamer.engine.planner import Plan, Planner
+from streamer.evaluation.cases import Case
 from streamer.evaluation.q_learning import QLearning
-from streamer.events import Decision
-from streamer.labeling.backend import Backend
-from streamer.labeling.prompt import Prompt
+from streamer.evidence.pool import Pool
 from streamer.learning.reward import rewards
+from streamer.llm.backend import Backend
+from streamer.llm.caller import PATIENCE_SECONDS, Caller
+from streamer.llm.prompt import Prompt
+from streamer.records.decisions import Decision
 from streamer.selection.policy import Policy
 from streamer.selection.ridge import REWARDS
 from streamer.settings import PolicyName, Settings
 
 POLICIES = ("none", "static", "random", "bm25", "knn", "epr-knn", "epr-llm", "q-learning", "bandit")
 _TRIALS_PER_REFIT = 20
-_TEST_BATCH = 500
 
 
 @dataclass(frozen=True)
@@ -76,47 +81,61 @@ async def run(
     backend: Backend,
     on_answer: Callable[[], None] = lambda: None,
 ) -> Run:
-    split, bench = contender.view(split), Bench(contender.settings(settings), embedder)
-    asker = Asker(backend, settings, on_answer)
-    bench.teach(split.pool)
-    if rival := await trained_rival(contender.policy, bench, asker, split):
-        bench.decider = Decider(bench.settings, bench.replica, (contender.policy, rival))
+    split, settings = contender.view(split), contender.settings(settings)
+    log, caller = MemoryLog(settings, embedder), Caller(backend, settings, patience=PATIENCE_SECONDS)
+    log.learn(case.label for case in split.pool)
+    rival = await trained_rival(contender.policy, split, settings, log.replica.pool, embedder, caller)
+
+    async def decide(cases: Sequence[Case], settings: Settings) -> list[Decision | None]:
+        """None stands for an event that would have gone to `dead-letters`."""
+        planner = Planner(settings, log.replica, (contender.policy, rival) if rival else None)
+        outcomes = await Pipeline(settings, embedder, planner, caller).decide([c.event for c in cases], on_answer)
+        return [outcome if isinstance(outcome, Decision) else None for outcome in outcomes]
+
     trials = []
-    for batch in _batches(_repeated(split.trials, split.epochs), _TRIALS_PER_REFIT):
-        decisions = await bench.decide(batch, asker)
-        bench.teach(batch, decisions)
+    for batch in batched(_repeated(split.trials, split.epochs), _TRIALS_PER_REFIT):
+        decisions = await decide(batch, settings)
+        log.learn((case.label for case in batch), filter(None, decisions))
         trials += list(zip(batch, decisions, strict=True))
         for case, decision in trials[-len(batch) :]:
             if isinstance(rival, QLearning) and decision and decision.llm:
                 rival.learn(decision.event_id, rewards(decision.llm, case.truth)[REWARDS.index(settings.bandit.reward)])
-    bench.teach(split.late_pool)
+    log.learn(case.label for case in split.late_pool)
     # Nothing is learned from the test pairs, so there is nothing to explore for.
     if isinstance(rival, QLearning):
         rival.training = False
-    if not rival:
-        bench.decider = Decider(bench.settings.changed(bandit={"explore_share": 0}), bench.replica)
-    test = [decision for batch in _batches(split.test, _TEST_BATCH) for decision in await bench.decide(batch, asker)]
-    alone = bench.replica.model.calibrator.without_llm
-    return Run(trials, test, [alone(plan.evidence) for plan in bench.plan(split.test)] if alone else None)
+    test = await decide(split.test, settings.changed(bandit={"explore_share": 0}))
+    alone = log.replica.model.calibrator.without_llm
+    plans = plans_for(split.test, settings, log, embedder)
+    return Run(trials, test, [alone(plan.evidence) for plan in plans] if alone else None)
+
+
+def plans_for(cases: Sequence[Case], settings: Settings, log: MemoryLog, embedder: Embedder) -> list[Plan]:
+    events = [case.event for case in cases]
+    vectors = embedder.embed([event.pair for event in events])
+    return Planner(settings, log.replica).plan(events, [event.event_id for event in events], vectors)
 
 
 def sample_prompts(contender: Contender, split: Split, settings: Settings, embedder: Embedder) -> list[Prompt]:
     """Prompts of the size that a run would send, from a part of the pool. KNN stands in for the trained policies."""
-    bench = Bench(contender.settings(settings), embedder)
-    bench.teach(contender.view(split).pool[:2_000])
-    return [plan.prompt for plan in bench.plan(split.test[:50]) if plan.prompt]
+    log = MemoryLog(settings := contender.settings(settings), embedder)
+    log.learn(case.label for case in contender.view(split).pool[:2_000])
+    return [plan.prompt for plan in plans_for(split.test[:50], settings, log, embedder) if plan.prompt]
 
 
-async def trained_rival(name: str, bench: Bench, asker: Asker, split: Split) -> Policy | None:
+async def trained_rival(
+    name: str, split: Split, settings: Settings, pool: Pool, embedder: Embedder, caller: Caller
+) -> Policy | None:
     if name == "q-learning":
-        return QLearning(bench.replica.pool, bench.settings.selection.per_label, bench.settings.selection.seed)
+        return QLearning(pool, settings.selection.per_label, settings.selection.seed)
     if not name.startswith("epr"):
         return None
-    from streamer.evaluation import epr  # imports torch
+    from streamer.evaluation.epr import EprTrainer  # imports torch
 
+    trainer = EprTrainer(settings, pool, embedder)
     if name == "epr-knn":
-        return epr.from_neighbours(bench, split.pool)
-    return await epr.from_feedback(bench, asker, split.pool, calls=len(split.trials))
+        return trainer.from_neighbours(split.pool)
+    return await trainer.from_feedback(split.pool, caller, calls=len(split.trials))
 
 
 def _repeated(cases: Sequence[Case], epochs: int) -> list[Case]:
@@ -127,7 +146,3 @@ def _repeated(cases: Sequence[Case], epochs: int) -> list[Case]:
         for case in cases
     ]
     return [*cases, *again]
-
-
-def _batches(cases: Sequence[Case], size: int) -> Iterator[Sequence[Case]]:
-    return (cases[start : start + size] for start in range(0, len(cases), size))

@@ -9,11 +9,11 @@ import random
 import numpy as np
 from sklearn.cluster import KMeans
 
-from streamer.events import LABELS
+from streamer.embedding.vectors import Floats, joined
+from streamer.evidence.neighbourhood import Neighbourhood
+from streamer.evidence.pool import Pool
+from streamer.records.pairs import LABELS
 from streamer.selection.policy import Belief, Pick
-from streamer.selection.pool import Pool
-from streamer.selection.situation import Situation
-from streamer.vectors import Floats, joined
 
 CLUSTERS = 50
 _EPSILON = 0.2
@@ -35,13 +35,13 @@ class QLearning:
         self._biases = np.full((len(self._steps), clusters), 0.3)
         self._episodes: dict[str, tuple[Floats, list[tuple[int, int]]]] = {}
 
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
         if len(self._members) != self._pool.sizes.total():
             self._clusters = self._kmeans.predict(self._snapshot())
-        state = joined(situation.vectors)
+        state = joined(neighbourhood.vectors)
         similarities = self._vectors @ state
-        unused = ~np.isin(self._hashes, [situation.own.pair_hash, *situation.own.set_aside]) & (
-            self._ids != situation.own.id
+        unused = ~np.isin(self._hashes, [neighbourhood.exclusion.pair_hash, *neighbourhood.exclusion.set_aside]) & (
+            self._ids != neighbourhood.exclusion.id
         )
         picks, actions = [], []
         for step, label in enumerate(self._steps):
@@ -56,7 +56,7 @@ class QLearning:
             picks.append(Pick(member, float(values[cluster])))
             actions.append((step, cluster))
         if self.training:
-            self._episodes[situation.own.id] = state, actions
+            self._episodes[neighbourhood.exclusion.id] = state, actions
         return picks
 
     def learn(self, event_id: str, reward: float) -> None:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from streamer.evaluation.bench import Case
+from streamer.evaluation.cases import Case
 from streamer.evaluation.experiment import Run, Split
-from streamer.evaluation.scores import Guess, paired_difference, reliability, score
-from streamer.events import Answer, Decision, likelier, normalise
-from streamer.labeling.prompt import wording_for
+from streamer.evaluation.scores import Guess, paired_difference, rated, score
+from streamer.evidence.reliability import reliability
+from streamer.llm.prompt import wording_for
+from streamer.records.decisions import Answer, Decision
+from streamer.records.pairs import likelier, normalise
 from streamer.settings import Settings
 
 _CURVE_POINTS = 10
@@ -101,7 +103,12 @@ class Report:
             for kind, names in self._groups.items()
         }
         versus = paired_difference(guesses, knn) if knn else None
-        return {**score(made), "versus_knn": versus, **groups, "reliability": reliability(made)}
+        return {
+            **score(made),
+            "versus_knn": versus,
+            **groups,
+            "reliability": [one._asdict() for one in reliability(rated(made))],
+        }
 
     def _cost_curve(self, run: Run) -> list[dict[str, float]]:
         """Final accuracy if the pairs that the evidence is surest of went without a call."""

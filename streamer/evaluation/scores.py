@@ -9,9 +9,8 @@ import numpy as np
 from scipy.stats import t as student
 from sklearn import metrics
 
-from streamer.events import Label
-
-_BINS = 10
+from streamer.evidence.reliability import calibration_error
+from streamer.records.pairs import Label
 
 
 class Guess(NamedTuple):
@@ -32,8 +31,7 @@ def score(guesses: Sequence[Guess]) -> dict[str, float | None]:
     scores: dict[str, float | None] = {"pairs": len(guesses)}
     (tn, fp), (fn, tp) = metrics.confusion_matrix(truths, said, labels=[False, True]) if guesses else np.zeros((2, 2))
     both = 0 < sum(truths) < len(truths)
-    rated = [(t, g.probability) for t, g in zip(truths, guesses, strict=True) if g.probability is not None]
-    bins = reliability(guesses)
+    ranked = [(truth, probability) for probability, truth in rated(guesses)]
     return scores | {
         "accuracy": _ratio(tp + tn, len(guesses)),
         "balanced_accuracy": float(metrics.balanced_accuracy_score(truths, said)) if both else None,
@@ -42,21 +40,15 @@ def score(guesses: Sequence[Guess]) -> dict[str, float | None]:
         "f1": _ratio(2 * tp, 2 * tp + fp + fn),
         "tpr": _ratio(tp, tp + fn),
         "tnr": _ratio(tn, tn + fp),
-        "auc": float(metrics.roc_auc_score(*zip(*rated, strict=True))) if len({t for t, _ in rated}) == 2 else None,
+        "auc": float(metrics.roc_auc_score(*zip(*ranked, strict=True))) if len({t for t, _ in ranked}) == 2 else None,
         "kappa": float(metrics.cohen_kappa_score(truths, said)) if both else None,
-        "calibration_error": _ratio(sum(b["pairs"] * abs(b["stated"] - b["observed"]) for b in bins), len(rated)),
+        "calibration_error": calibration_error(rated(guesses)),
         "completion_rate": _ratio(sum(guess.label is not None for guess in guesses), len(guesses)),
     }
 
 
-def reliability(guesses: Sequence[Guess]) -> list[dict[str, float]]:
-    """In equal bins of the stated probability of `relevant`: its mean, and the share that was relevant."""
-    bins = defaultdict(list)
-    for guess in guesses:
-        if guess.probability is not None:
-            bins[min(int(guess.probability * _BINS), _BINS - 1)].append((guess.probability, guess.truth == "relevant"))
-    means = ((len(rows), *np.mean(rows, axis=0).tolist()) for _, rows in sorted(bins.items()))
-    return [{"pairs": pairs, "stated": stated, "observed": observed} for pairs, stated, observed in means]
+def rated(guesses: Sequence[Guess]) -> list[tuple[float, bool]]:
+    return [(guess.probability, guess.truth == "relevant") for guess in guesses if guess.probability is not None]
 
 
 def paired_difference(ours: Sequence[Guess | None], theirs: Sequence[Guess | None]) -> dict[str, float] | None:

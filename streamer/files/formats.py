@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import pydantic_core
 
 from streamer.errors import Reject, Stop
-from streamer.events import MAX_EVENT_BYTES, decode
+from streamer.records.parsing import MAX_EVENT_BYTES, decode
 
 _SEPARATORS = ",\t;|"
 _LINES_ABOVE_HEADER = 20

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from streamer.errors import Reject, Stop
-from streamer.events import LABELS, Event, ExpertLabel, decode, nest, normalise, validate, with_id
 from streamer.files.dates import read_date
 from streamer.files.formats import RawRow, delimited_rows, json_rows, parquet_rows
+from streamer.records.events import Event, ExpertLabel
+from streamer.records.pairs import LABELS, normalise
+from streamer.records.parsing import decode, nest, validate, with_id
 
 COLUMNS = (
     *("event_id", "query", "ad", "title", "description", "keywords", "ad_id", "url", "locale", "metadata"),

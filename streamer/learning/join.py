@@ -13,10 +13,12 @@ from typing import NamedTuple, Protocol, Self
 
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject
-from streamer.events import Decision, Demonstration, ExpertLabel, Pair
+from streamer.learning.featurise import with_vectors
 from streamer.learning.replica import Replica
 from streamer.learning.updates import Awaited, Judgment, Shown, StatedPair, Trial, Update, Version
-from streamer.learning.vectors import with_vectors
+from streamer.records.decisions import Decision, Demonstration
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import Pair
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -84,8 +86,11 @@ class Joiner:
 
     def merge(self, labels: Sequence[Versioned], decisions: Decisions, new: Sequence[Candidate] = ()) -> Merged:
         """A label is matched with all the decisions of its id, and a `new` decision with its id's record alone."""
-        labelled, due = {label.event_id for label, _ in labels}, self._replica.no_longer_waiting(_COMPLETED_AT_ONCE)
-        before = self._replica.records({*labelled, *due, *(candidate.event_id for candidate in new)})
+        labelled, due = (
+            {label.event_id for label, _ in labels},
+            self._replica.records.no_longer_waiting(_COMPLETED_AT_ONCE),
+        )
+        before = self._replica.records.get({*labelled, *due, *(candidate.event_id for candidate in new)})
         records, rejected, candidates = dict(before), {}, defaultdict(set)
         for candidate in (*decisions.candidates(labelled), *new):
             candidates[candidate.event_id].add(candidate)
@@ -156,7 +161,7 @@ class Joiner:
         """Gives each trial the texts of its demonstrations, or notes one that it must wait for."""
         waiting = {key: r.trial for key, r in records.items() if r.trial and r.trial.awaited}
         ids = {logged.id for trial in waiting.values() if trial.awaited for logged in trial.awaited.demonstrations}
-        sources = (*self._replica.records(ids).values(), *records.values())
+        sources = (*self._replica.records.get(ids).values(), *records.values())
         texts = {(source.event_id, pair.hash): pair for source in sources for pair in source.known_pairs}
         completed = {key: records[key].model_copy(update={"trial": _shown(t, texts)}) for key, t in waiting.items()}
         return list({**records, **completed}.values())

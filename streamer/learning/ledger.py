@@ -28,7 +28,7 @@ class Place(NamedTuple):
     offset: int
 
 
-class Sighting(NamedTuple):
+class LedgerRow(NamedTuple):
     event_id: str
     timestamp_ms: int
     place: Place
@@ -76,12 +76,12 @@ class Ledger:
     def offsets(self) -> dict[int, int]:
         return dict(self._db.execute("SELECT part, next FROM offsets"))
 
-    def add(self, sightings: Iterable[Sighting]) -> None:
+    def add(self, added: Iterable[LedgerRow]) -> None:
         """Visible to `find` at once, and durable at `commit`."""
         width = max(1, self._window_ms // _SLICES_PER_WINDOW)
         rows = defaultdict(list)
         latest = {}
-        for event_id, timestamp_ms, place in sightings:
+        for event_id, timestamp_ms, place in added:
             rows[(max(0, timestamp_ms) // width + 1) * width].append((_hash(event_id), *place))
             latest[place.partition] = (place.partition, place.offset + 1, timestamp_ms)
         self._db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", latest.values())

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from streamer.events import ReviewReason
+from streamer.evidence.reliability import calibration_error
+from streamer.records.decisions import ReviewReason
 
 OTHER_LOCALES = "other"
 _MOST_LOCALES = 20
 _LOCALE = re.compile(r"[\w .@(),/-]{1,40}")  # it becomes a metric's label, so other text counts as `other`
 _FEWEST_AUDITED = 50
-_BINS = 10
 
 
-class Verdict(NamedTuple):
+class ScoredDecision(NamedTuple):
     relevant: bool  # says the expert
     probability: float
     final_right: bool
@@ -38,23 +38,21 @@ class Quality:
     by_locale: dict[str, float | None]
 
     @classmethod
-    def of(cls, verdicts: Sequence[Verdict]) -> Self:
+    def of(cls, decisions: Sequence[ScoredDecision]) -> Self:
         """From the audit sample once there is one, and never from labels asked for as uncertain."""
-        audited = [verdict for verdict in verdicts if verdict.review == "audit"]
+        audited = [scored for scored in decisions if scored.review == "audit"]
         enough = len(audited) >= _FEWEST_AUDITED
-        sample = audited if enough else [verdict for verdict in verdicts if verdict.review != "uncertain"]
+        sample = audited if enough else [scored for scored in decisions if scored.review != "uncertain"]
         named = Counter(v.locale for v in sample if v.locale and _LOCALE.fullmatch(v.locale))
         common = {locale for locale, _ in named.most_common(_MOST_LOCALES)}
         locales: dict[str, list[bool]] = defaultdict(list, {OTHER_LOCALES: []})
-        gaps = [0.0] * _BINS
-        for verdict in sample:
-            locales[verdict.locale if verdict.locale in common else OTHER_LOCALES].append(verdict.final_right)
-            gaps[min(int(verdict.probability * _BINS), _BINS - 1)] += verdict.probability - verdict.relevant
+        for scored in sample:
+            locales[scored.locale if scored.locale in common else OTHER_LOCALES].append(scored.final_right)
         return cls(
             sample="audit" if enough else "all",
             labels=len(sample),
-            final_accuracy=_mean([verdict.final_right for verdict in sample]),
-            llm_accuracy=_mean([verdict.llm_right for verdict in sample if verdict.llm_right is not None]),
-            calibration_error=sum(map(abs, gaps)) / len(sample) if sample else None,
+            final_accuracy=_mean([scored.final_right for scored in sample]),
+            llm_accuracy=_mean([scored.llm_right for scored in sample if scored.llm_right is not None]),
+            calibration_error=calibration_error((scored.probability, scored.relevant) for scored in sample),
             by_locale={locale: _mean(rights) for locale, rights in locales.items()},
         )

@@ -3,41 +3,38 @@
 Invariants:
 - Applying a record replaces whatever its key contributed. So the state depends only on the last record of each
   key: not on what was seen twice, or never seen because of compaction.
-- One thread applies, refits and checkpoints. Others read under `pool.lock`, or take `model`, which is immutable.
+- One thread applies, refits and checkpoints. Others read `pool` and `records`, or take `model`, which is immutable.
 """
 
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import dropwhile, islice
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import orjson
 import structlog
 
-from streamer.checksums import checksum, verified
 from streamer.errors import Stop
-from streamer.events import Label
-from streamer.labeling.calibration import Calibrator, Outcome, voice
-from streamer.labeling.prompt import wording_for
+from streamer.evidence.calibration import Calibrator
+from streamer.evidence.index import gpu_number
+from streamer.evidence.index_builder import IndexBuilder
+from streamer.evidence.pool import Member, Pool
 from streamer.learning import control, reward
 from streamer.learning.checkpoint import Checkpoint, Header
-from streamer.learning.quality import Quality, Verdict
+from streamer.learning.quality import Quality
+from streamer.learning.record_store import RecordStore
 from streamer.learning.reward_sums import RewardSums
 from streamer.learning.updates import Update, read_update
+from streamer.llm.prompt import prompt_key_for, wording_for
+from streamer.records.pairs import Label
 from streamer.selection.features import Features
-from streamer.selection.index import gpu_number
-from streamer.selection.pool import Pool
 from streamer.selection.ridge import Fit
-from streamer.selection.upkeep import IndexUpkeep
 from streamer.settings import Settings
 
 log = structlog.get_logger()
-
-_LATEST_JUDGED = "FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
 
 
 class Entry(NamedTuple):
@@ -48,6 +45,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
+    generation: str
     version: int  # the offset of the log that it reflects
     fit: Fit
     calibrator: Calibrator
@@ -64,32 +62,27 @@ class Replica:
     ) -> None:
         self.generation = generation
         self._settings = settings
-        self.voice = voice(settings.llm.model_name, wording_for(settings).version)
+        self.prompt_key = prompt_key_for(settings)
         self._checkpoint = Checkpoint(folder, Header(topic_id=topic_id, generation=generation))
-        self._db = self._checkpoint.db
         self.offset = self._checkpoint.header.offset
         self.tallies = Counter(self._checkpoint.header.tallies)
-        self.pool = Pool(self._db, dimension, gpu_number(settings.embedder.device))
-        self.upkeep = IndexUpkeep(self.pool, folder)
+        self.records = RecordStore(self._checkpoint.db, settings.calibration.window)
+        self.pool = Pool(self._checkpoint.db, dimension, gpu_number(settings.embedder.device))
+        self.index_builder = IndexBuilder(self.pool, folder)
         self._features = Features(dimension)
-        self._sums = RewardSums(self._features.size, self.voice)
+        self._sums = RewardSums(self._features.size, self.prompt_key)
         self._restore_sums()
         self._learned = False
-        for _ in verified(self._db, f"SELECT * {_LATEST_JUDGED}", settings.calibration.window):
-            pass  # once, since a refit reads only one column of them
         self.model = self._fit()
 
     def _restore_sums(self) -> None:
-        saved, same_voice = self._checkpoint.sums(), self.last_checkpoint.voice == self.voice
-        self._sums_changed = not (saved and same_voice)
+        saved, same_prompt = self._checkpoint.sums(), self.last_checkpoint.prompt_key == self.prompt_key
+        self._sums_changed = not (saved and same_prompt)
         if saved:
-            self._sums.load(saved, with_own=same_voice)
-        if saved and not same_voice:
-            version = wording_for(self._settings).version.encode()
-            rows = verified(self._db, "SELECT * FROM records WHERE instr(body, ?)", version)
-            lessons = ((lesson, 1) for *_, body in rows if (lesson := reward.lesson(read_update(body))))
-            while batch := list(islice(lessons, 1_000)):
-                self._sums.add(batch, own_only=True)
+            self._sums.load(saved, with_own=same_prompt)
+        if saved and not same_prompt:
+            for records in self.records.containing(wording_for(self._settings).version):
+                self._sums.add([(row, 1) for record in records if (row := reward.reward_row(record))], own_only=True)
         if self._sums_changed:
             self.checkpoint()
 
@@ -99,26 +92,24 @@ class Replica:
 
     def apply(self, entries: Iterable[Entry]) -> int:
         """Returns how many were malformed."""
-        lessons: list[tuple[reward.Lesson, int]] = []
+        reward_rows: list[tuple[reward.RewardRow, int]] = []
         refused = 0
-        with self.pool.lock:
-            for entry in entries:
-                if entry.offset < self.offset:
-                    continue
-                new = self._read(entry)
-                refused += entry.value is not None and not new
-                for record, direction in ((self._remove(entry.key), -1), (new, 1)):
-                    if record:
-                        counted = ["records", *reward.tallies(record), *control.tallies(record)]
-                        self.tallies.update(dict.fromkeys(counted, direction))
-                        self._learned |= record.trial is not None
-                        lessons += [(taught, direction)] if (taught := reward.lesson(record)) else []
-                if new:
-                    self._insert(entry.offset, new)
-                self.offset = entry.offset + 1
-            self.pool.index_new()
-        if lessons:
-            self._sums.add(lessons)
+        for entry in entries:
+            if entry.offset < self.offset:
+                continue
+            new = self._read(entry)
+            refused += entry.value is not None and not new
+            for record, direction in ((self.records.replace(entry.key, entry.offset, new), -1), (new, 1)):
+                if record:
+                    counted = ["records", *reward.tallies(record), *control.tallies(record)]
+                    self.tallies.update(dict.fromkeys(counted, direction))
+                    self._learned |= record.trial is not None
+                    reward_rows += [(row, direction)] if (row := reward.reward_row(record)) else []
+            self.pool.replace(entry.key, _member(entry.offset, new) if new else None)
+            self.offset = entry.offset + 1
+        self.pool.index_new()
+        if reward_rows:
+            self._sums.add(reward_rows)
             self._sums_changed = True
         return refused
 
@@ -127,39 +118,26 @@ class Replica:
         self.offset = max(self.offset, offset)
 
     def refit(self) -> None:
-        counts: dict[str, Any] = {"tallies": self.tallies.copy(), "pool_sizes": self.pool.sizes.copy()}
+        counts: dict[str, Any] = {"tallies": self.tallies.copy(), "pool_sizes": self.pool.sizes}
         self.model = self._fit() if self._learned else replace(self.model, version=self.offset, **counts)
         self._learned = False
 
     def checkpoint(self) -> None:
-        now = {"offset": self.offset, "tallies": dict(self.tallies), "voice": self.voice, "written_at": time.time()}
+        now = {
+            "offset": self.offset,
+            "tallies": dict(self.tallies),
+            "prompt_key": self.prompt_key,
+            "written_at": time.time(),
+        }
         sums = self._sums.to_bytes() if self._sums_changed else None
-        with self.pool.lock:
-            self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), sums)
-        self._checkpoint.settle()
+        self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), sums)
         self._sums_changed = False
 
     def close(self) -> None:
-        with self.pool.lock:
-            self._db.close()
-
-    def records(self, keys: Collection[str]) -> dict[str, Update]:
-        """The records of those keys that have one, less their vectors, which the pool keeps."""
-        query = "SELECT * FROM records WHERE id IN (SELECT value FROM json_each(?))"
-        with self.pool.lock:
-            rows = list(verified(self._db, query, orjson.dumps(list(keys)).decode()))
-        return {key: read_update(body) for _, key, _, body in rows}
-
-    def no_longer_waiting(self, limit: int) -> list[str]:
-        """Keys whose decision waited for a demonstration that has since come."""
-        with self.pool.lock:
-            return [
-                key
-                for (key,) in self._db.execute("SELECT id FROM waiting WHERE demonstration IS NULL LIMIT ?", [limit])
-            ]
+        self._checkpoint.db.close()
 
     def _read(self, entry: Entry) -> Update | None:
-        """An unusable record empties its key, as it would for a replica that compaction left nothing else."""
+        """An unusable record empties its key: after compaction, a new replica would see no earlier one either."""
         if entry.value is None:
             return None
         try:
@@ -184,46 +162,27 @@ class Replica:
         log.error("refusing a malformed record of model-updates", offset=entry.offset)
         return None
 
-    def _remove(self, key: str) -> Update | None:
-        rows = list(verified(self._db, "DELETE FROM records WHERE id = ? RETURNING *", key))
-        if not rows:
-            return None
-        self._db.execute("DELETE FROM waiting WHERE id = ?", [key])
-        self.pool.remove(key)
-        return read_update(rows[0][-1])
-
-    def _insert(self, slot: int, update: Update) -> None:
-        judged = reward.judged(update)
-        outcome = orjson.dumps(judged, default=tuple).decode() if judged else None
-        row = slot, update.event_id, outcome, update.model_copy(update={"vectors": None}).to_json()
-        self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", [*row, checksum(*row)])
-        if awaited := update.trial and update.trial.awaited:
-            missing = awaited.demonstrations[awaited.missing]
-            self._db.execute("INSERT INTO waiting VALUES (?, ?, ?)", [update.event_id, missing.id, missing.pair_hash])
-        self._db.executemany(
-            "UPDATE waiting SET demonstration = NULL WHERE demonstration = ? AND pair_hash = ?",
-            [(update.event_id, pair.hash) for pair in update.known_pairs],
-        )
-        label, version = update.judgment.label, update.judgment.version
-        if label and update.pair and update.vectors:
-            self.pool.add(slot, version.labeled_at_us, update.event_id, update.pair, label, update.vectors)
-
     def _fit(self) -> Model:
-        with self.pool.lock:
-            rows = self._db.execute(f"SELECT outcome {_LATEST_JUDGED}", [self._settings.calibration.window]).fetchall()
-        parsed = (orjson.loads(row) for (row,) in reversed(rows))
-        judged = [(Outcome(*outcome), Verdict(*verdict)) for outcome, verdict in parsed]
-        sampled = [outcome for outcome, verdict in judged if verdict.review != "uncertain"]
+        judged = self.records.outcomes()
+        sampled = [outcome for outcome, scored in judged if scored.review != "uncertain"]
         # The figures are this LLM and prompt's own, with the decisions that needed no call since it took over.
-        since = dropwhile(lambda one: one[0].voice != self.voice, judged)
+        since = dropwhile(lambda one: one[0].prompt_key != self.prompt_key, judged)
         sums = self._sums.weighted(self._features.intercept)
         return Model(
+            generation=self.generation,
             version=self.offset,
             fit=self._features.fit(sums, self.tallies["rewarded"], self._settings.bandit),
-            calibrator=Calibrator.fit([outcome for outcome, _ in judged], sampled, self.voice, self._settings),
+            calibrator=Calibrator.fit([outcome for outcome, _ in judged], sampled, self.prompt_key, self._settings),
             comparison=control.Comparison.of(self.tallies),
-            quality=Quality.of([verdict for outcome, verdict in since if outcome.voice in (self.voice, None)]),
+            quality=Quality.of([scored for outcome, scored in since if outcome.prompt_key in (self.prompt_key, None)]),
             digest=int(hashlib.sha256(sums.data).hexdigest()[:12], 16),
             tallies=self.tallies.copy(),
-            pool_sizes=self.pool.sizes.copy(),
+            pool_sizes=self.pool.sizes,
         )
+
+
+def _member(slot: int, update: Update) -> Member | None:
+    label, labeled_at_us = update.judgment.label, update.judgment.version.labeled_at_us
+    if not (label and update.pair and update.vectors):
+        return None
+    return Member.of(slot, labeled_at_us, update.event_id, update.pair, label, update.vectors)

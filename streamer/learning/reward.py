@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
-from streamer.events import Answer, Label, SkipReason, sign
-from streamer.labeling.calibration import Outcome, answer_inputs, voice
-from streamer.learning.quality import Verdict
+from streamer.embedding.vectors import Floats, unpack
+from streamer.evidence.calibration import Outcome, answer_inputs
+from streamer.learning.quality import ScoredDecision
 from streamer.learning.updates import Update
+from streamer.records.decisions import Answer, SkipReason
+from streamer.records.pairs import Label, sign
 from streamer.selection.features import Features
-from streamer.vectors import Floats, unpack
 
 
-class Lesson(NamedTuple):
+class RewardRow(NamedTuple):
     row: Floats
     rewards: tuple[float, float]
-    voice: str
+    prompt_key: str
 
 
 def rewards(answer: Answer, truth: Label) -> tuple[float, float]:
@@ -38,15 +39,15 @@ def skip_reason(update: Update) -> SkipReason | None:
     return None if trial.shown else "no_demonstrations"
 
 
-def lesson(update: Update) -> Lesson | None:
+def reward_row(update: Update) -> RewardRow | None:
     trial, truth = update.trial, update.judgment.label
     if not (trial and trial.llm and trial.features and truth) or skip_reason(update):
         return None
-    row = Features.leaning(unpack(trial.features), sign(truth))
-    return Lesson(row, rewards(trial.llm, truth), voice(trial.llm.model, trial.llm.prompt_version))
+    row = Features.with_sign(unpack(trial.features), sign(truth))
+    return RewardRow(row, rewards(trial.llm, truth), trial.llm.prompt_key)
 
 
-def judged(update: Update) -> tuple[Outcome, Verdict] | None:
+def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
     """What a labelled decision tells the calibrator, and the accuracy figures."""
     trial, truth = update.trial, update.judgment.label
     if not (trial and truth) or trial.decided_by == "expert" or skip_reason(update) == "pair_changed":
@@ -54,11 +55,11 @@ def judged(update: Update) -> tuple[Outcome, Verdict] | None:
     if trial.policy.generation != update.generation:
         return None  # its evidence is on another embedder's scale
     relevant, llm = truth == "relevant", trial.llm
-    speaker, inputs = (voice(llm.model, llm.prompt_version), answer_inputs(llm)) if llm else (None, {})
+    prompt_key, inputs = (llm.prompt_key, answer_inputs(llm)) if llm else (None, {})
     llm_right = llm.label == truth if llm else None
     return (
-        Outcome(relevant, trial.evidence, speaker, inputs),
-        Verdict(relevant, trial.probability, trial.label == truth, llm_right, trial.locale, trial.review),
+        Outcome(relevant, trial.evidence, prompt_key, inputs),
+        ScoredDecision(relevant, trial.probability, trial.label == truth, llm_right, trial.locale, trial.review),
     )
 
 

@@ -4,23 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamer.learning.reward import Lesson
+from streamer.embedding.vectors import Floats
+from streamer.learning.reward import RewardRow
 from streamer.selection.ridge import Ridge
-from streamer.vectors import Floats
 
 # Another LLM is swayed differently. Its rewards make a good start, and soon give way.
 _MOST_WEIGHT_OF_OTHERS = 50
 
 
 class RewardSums:
-    def __init__(self, size: int, voice: str) -> None:
-        self._voice = voice
+    def __init__(self, size: int, prompt_key: str) -> None:
+        self._prompt_key = prompt_key
         self._all, self._own = Ridge(size), Ridge(size)
 
-    def add(self, lessons: Sequence[tuple[Lesson, int]], *, own_only: bool = False) -> None:
+    def add(self, reward_rows: Sequence[tuple[RewardRow, int]], *, own_only: bool = False) -> None:
         """Each comes with 1 to put it in, or -1 to take it out."""
-        own = [(lesson, direction) for lesson, direction in lessons if lesson.voice == self._voice]
-        for ridge, part in ((self._all, () if own_only else lessons), (self._own, own)):
+        own = [
+            (reward_row, direction)
+            for reward_row, direction in reward_rows
+            if reward_row.prompt_key == self._prompt_key
+        ]
+        for ridge, part in ((self._all, () if own_only else reward_rows), (self._own, own)):
             if part:
                 rows, rewards, directions = zip(*((one.row, one.rewards, way) for one, way in part), strict=True)
                 ridge.add(np.array(rows), np.array(rewards), np.array(directions))

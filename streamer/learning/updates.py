@@ -6,18 +6,9 @@ from typing import Literal, NamedTuple, Self
 import orjson
 
 from streamer.errors import Stop
-from streamer.events import (
-    Answer,
-    DecidedBy,
-    Demonstration,
-    Evidence,
-    Label,
-    Pair,
-    PolicyStamp,
-    Record,
-    ReviewReason,
-    digest,
-)
+from streamer.records.decisions import Answer, DecidedBy, Demonstration, Evidence, PolicyStamp, ReviewReason
+from streamer.records.events import Record
+from streamer.records.pairs import Label, Pair, digest
 from streamer.selection import features
 
 SCHEMA_VERSION = 2

@@ -1,9 +1,1 @@
 """Which demonstrations go into a prompt."""
-
-import os
-import sys
-
-if sys.platform == "darwin":
-    # There FAISS and torch each bring an OpenMP runtime. The second refuses to load, and crashes if it starts threads.
-    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
-    os.environ.setdefault("OMP_NUM_THREADS", "1")

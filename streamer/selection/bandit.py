@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from streamer.events import LABELS
+from streamer.evidence.neighbourhood import Candidates, Neighbourhood
+from streamer.evidence.pool import Member, Pool, distinct
 from streamer.selection.features import Features
 from streamer.selection.policy import Belief, Pick, best_last
-from streamer.selection.pool import Member, Pool, distinct
-from streamer.selection.situation import Candidates, Situation
 from streamer.settings import BanditSettings
 
 
@@ -17,22 +16,18 @@ class Bandit:
         self._settings = settings
         self._features = Features(pool.dimension)
 
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
-        members, candidates = situation.shortlist, situation.candidates
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
+        members, candidates = neighbourhood.shortlist, neighbourhood.candidates
         if self._settings.pool_wide:
-            members = distinct(members + self._best_of_pool(situation, belief), situation.own)
+            members = distinct(members + self._best_of_pool(neighbourhood, belief), neighbourhood.exclusion)
             candidates = Candidates.of(members, self._pool)
-        rows = self._features.rows(situation.vectors, situation.evidence, candidates, belief.lean)
+        rows = self._features.rows(neighbourhood.vectors, neighbourhood.evidence, candidates, belief.expected_sign)
         bonuses = np.zeros(len(rows))
         if belief.explore and members:
             bonuses += self._settings.alpha * belief.fit.confidence(rows)
         scores = rows @ belief.fit.theta + bonuses
         return best_last(map(Pick, members, scores.tolist(), bonuses.tolist()), self._per_label)
 
-    def _best_of_pool(self, situation: Situation, belief: Belief) -> list[Member]:
-        direction = self._features.best_direction(belief.fit.theta, situation.vectors)[None]
-        return [
-            member
-            for label in LABELS
-            for member in self._pool.nearest(label, direction, [situation.own], self._per_label)[0]
-        ]
+    def _best_of_pool(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Member]:
+        direction = self._features.best_direction(belief.fit.theta, neighbourhood.vectors)[None]
+        return self._pool.nearest(direction, [neighbourhood.exclusion], self._per_label)[0]

@@ -3,14 +3,14 @@
 import random
 from dataclasses import dataclass
 
-from streamer.events import LABELS
+from streamer.evidence.neighbourhood import Neighbourhood
+from streamer.evidence.pool import Pool
+from streamer.records.pairs import LABELS
 from streamer.selection.policy import Belief, Pick, best_last, topped_up
-from streamer.selection.pool import Pool
-from streamer.selection.situation import Situation
 
 
 class NoDemonstrations:
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
         return []
 
 
@@ -18,8 +18,8 @@ class NoDemonstrations:
 class Nearest:
     per_label: int
 
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
-        return best_last(map(Pick, situation.shortlist, situation.similarities.tolist()), self.per_label)
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
+        return best_last(map(Pick, neighbourhood.shortlist, neighbourhood.similarities.tolist()), self.per_label)
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Static:
     pool: Pool
     per_label: int
 
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
         oldest = (self.pool.after(-1, label, 4 * self.per_label) for label in LABELS)
         ranks = {member: rank for members in oldest for rank, member in enumerate(members)}
-        return topped_up({member: 1 / (1 + rank) for member, rank in ranks.items()}, situation, self.per_label)
+        return topped_up({member: 1 / (1 + rank) for member, rank in ranks.items()}, neighbourhood, self.per_label)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Random:
     per_label: int
     seed: int
 
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
-        rng = random.Random(f"{self.seed}:{situation.own.id}")
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
+        rng = random.Random(f"{self.seed}:{neighbourhood.exclusion.id}")
         drawn = [m for label in LABELS for m in self.pool.sample(label, 2 * self.per_label + 2, rng)]
-        return topped_up({member: rng.random() for member in drawn}, situation, self.per_label)
+        return topped_up({member: rng.random() for member in drawn}, neighbourhood, self.per_label)

@@ -2,11 +2,11 @@
 
 import sqlite3
 
-from streamer.events import LABELS, Pair
+from streamer.evidence.lexical import terms
+from streamer.evidence.neighbourhood import Neighbourhood
+from streamer.evidence.pool import Member, Pool, key_of
+from streamer.records.pairs import LABELS, Pair
 from streamer.selection.policy import Belief, Pick, topped_up
-from streamer.selection.pool import Member, Pool, key_of
-from streamer.selection.situation import Situation
-from streamer.selection.text import terms
 
 _MAX_TERMS = 64
 
@@ -18,20 +18,19 @@ class Bm25:
         self._indexed = dict.fromkeys(LABELS, -1)
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         self._db.execute("CREATE VIRTUAL TABLE texts USING fts5(words, label UNINDEXED)")
-        with pool.lock:
-            self._index_new()
+        self._index_new()
 
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
         self._index_new()
         # Terms hold only letters and digits, so quoting makes them plain text to FTS5.
-        words = list(dict.fromkeys(_terms(situation.pair)))[:_MAX_TERMS]
+        words = list(dict.fromkeys(_terms(neighbourhood.pair)))[:_MAX_TERMS]
         match = " OR ".join(f'"{word}"' for word in words) or '""'
         found: dict[Member, float] = {}
         for label in LABELS:
             query = "SELECT rowid, -rank FROM texts(?) WHERE label = ? ORDER BY rank LIMIT ?"
             scores = dict(self._db.execute(query, [match, label, 4 * self._per_label + 8]))
             found |= {member: scores[key_of(member.pair_hash)] for member in self._pool.at(list(scores), label)}
-        return topped_up(found, situation, self._per_label)
+        return topped_up(found, neighbourhood, self._per_label)
 
     def _index_new(self) -> None:
         for label in LABELS:

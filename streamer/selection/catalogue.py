@@ -1,10 +1,10 @@
 """Policies by name."""
 
+from streamer.evidence.pool import Pool
 from streamer.selection.bandit import Bandit
 from streamer.selection.baselines import Nearest, NoDemonstrations, Random, Static
 from streamer.selection.bm25 import Bm25
 from streamer.selection.policy import Policy
-from streamer.selection.pool import Pool
 from streamer.settings import Settings
 
 

@@ -1,20 +1,20 @@
 """The bandit's features: x = [e_s, e_a, e_m], where e_m is `e_s * e_a` and then some scalars.
 
 The last scalars are *signed*: multiplied by the pair's label, ±1. A trial is learned from in hindsight, with the
-expert's label. When selecting, the label is unknown, and since the model is linear its expectation (the *lean*)
-takes its place. This spares the bandit from learning relevance itself through noisy rewards: it only learns which
-demonstrations sway the LLM, and which way.
+expert's label. When selecting, the label is unknown, and since the model is linear its expectation takes its place.
+This spares the bandit from learning relevance itself through noisy rewards: it only learns which demonstrations sway
+the LLM, and which way.
 """
 
 import math
 
 import numpy as np
 
-from streamer.events import Evidence
+from streamer.embedding.vectors import Floats, joined
+from streamer.evidence.neighbourhood import Candidates
+from streamer.records.decisions import Evidence
 from streamer.selection.ridge import Fit, solve
-from streamer.selection.situation import Candidates
 from streamer.settings import BanditSettings
-from streamer.vectors import Floats, joined
 
 # Stored rows have this layout. A change needs a new version, which makes a new generation of the log.
 VERSION = 1
@@ -30,7 +30,7 @@ class Features:
         self.intercept, self.similarity = 3 * dimension, 3 * dimension + 1
         self._scale = math.sqrt(dimension)  # gives e_m about the length of e_s and e_a
 
-    def rows(self, vectors: Floats, evidence: Evidence, candidates: Candidates, lean: float) -> Floats:
+    def rows(self, vectors: Floats, evidence: Evidence, candidates: Candidates, expected_sign: float) -> Floats:
         """One row for each candidate."""
         state, actions = joined(vectors), candidates.joined
         # Each of the candidates' two texts against each of the pair's.
@@ -47,17 +47,17 @@ class Features:
         rows[:, self.action] = actions
         rows[:, self.mutual] = np.clip(actions * (state * self._scale), -7, 7)
         rows[:, self.intercept :] = np.array(plain + signed).T
-        return self.leaning(rows, lean)
+        return self.with_sign(rows, expected_sign)
 
     @staticmethod
-    def leaning(rows: Floats, lean: float) -> Floats:
-        rows[..., -_SIGNED:] *= lean
+    def with_sign(rows: Floats, expected_sign: float) -> Floats:
+        rows[..., -_SIGNED:] *= expected_sign
         return rows
 
     def trial_row(self, vectors: Floats, evidence: Evidence, shown: Candidates) -> Floats:
         """One row for a whole prompt, as if the pair were relevant. Later demonstrations weigh more."""
         weights = np.arange(1, len(shown.signs) + 1)
-        row: Floats = weights @ self.rows(vectors, evidence, shown, lean=1) / weights.sum()
+        row: Floats = weights @ self.rows(vectors, evidence, shown, expected_sign=1) / weights.sum()
         return row
 
     def fit(self, sums: Floats, rows: int, settings: BanditSettings) -> Fit:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from streamer.events import LABELS
-from streamer.selection.pool import Member, distinct
+from streamer.evidence.neighbourhood import Neighbourhood
+from streamer.evidence.pool import Member, distinct
+from streamer.records.pairs import LABELS
 from streamer.selection.ridge import Fit
-from streamer.selection.situation import Situation
 
 
 class Pick(NamedTuple):
@@ -21,13 +21,13 @@ class Belief:
     """What has been learned so far, as it bears on one pair."""
 
     fit: Fit
-    lean: float = 0.0  # the expected label, from -1 (irrelevant) to 1
+    expected_sign: float = 0.0  # the expected label, from -1 (irrelevant) to 1
     explore: bool = False
 
 
 class Policy(Protocol):
-    def select(self, situation: Situation, belief: Belief) -> list[Pick]:
-        """Distinct demonstrations in prompt order, none of them the pair itself. Needs the pool's lock."""
+    def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
+        """Distinct demonstrations in prompt order, none of them the pair itself."""
 
 
 def best_last(picks: Iterable[Pick], per_label: int) -> list[Pick]:
@@ -40,7 +40,7 @@ def best_last(picks: Iterable[Pick], per_label: int) -> list[Pick]:
     return chosen[::-1]
 
 
-def topped_up(scores: Mapping[Member, float], situation: Situation, per_label: int) -> list[Pick]:
+def topped_up(scores: Mapping[Member, float], neighbourhood: Neighbourhood, per_label: int) -> list[Pick]:
     """`best_last` of members with positive scores. Where they are too few, neighbours fill the prompt."""
-    members = distinct([*scores, *situation.shortlist], situation.own)
+    members = distinct([*scores, *neighbourhood.shortlist], neighbourhood.exclusion)
     return best_last((Pick(member, scores.get(member, 0.0)) for member in members), per_label)

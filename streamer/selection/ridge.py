@@ -1,6 +1,6 @@
 """Ridge regression over sums that rows can join and leave.
 
-Invariant: rows and rewards are fixed-point (see `streamer.vectors`), so the sums are exact, and depend only on
+Invariant: rows and rewards are fixed-point (see `embedding.vectors`), so the sums are exact, and depend only on
 which rows are in them.
 """
 
@@ -11,8 +11,8 @@ from typing import get_args
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
+from streamer.embedding.vectors import Floats, snap
 from streamer.settings import Reward
-from streamer.vectors import Floats, snap
 
 REWARDS: tuple[Reward, ...] = get_args(Reward)
 

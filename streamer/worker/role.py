@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import structlog
-from confluent_kafka import KafkaException
 
+from streamer.kafka.errors import Reconnect, RequestFailed, stop_if_denied
+from streamer.kafka.topics import Topics
 from streamer.settings import Settings
-from streamer.worker import metrics
-from streamer.worker.kafka import Reconnect, stop_if_denied
-from streamer.worker.topics import Topics
+from streamer.worker.monitor import metrics
 
 log = structlog.get_logger()
 
@@ -46,8 +45,8 @@ class Role(ABC):
             self._reconnect_for = None
             try:
                 self.serve()
-            except (Reconnect, KafkaException) as error:
-                if isinstance(error, KafkaException):
+            except (Reconnect, RequestFailed) as error:
+                if isinstance(error, RequestFailed):
                     stop_if_denied(error.args[0], f"a request of the {self.name}")
                 metrics.kafka_retries.labels("reconnect").inc()
                 log.warning("starting again from what Kafka has committed", role=self.name, cause=str(error))

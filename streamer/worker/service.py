@@ -14,27 +14,27 @@ from typing import Literal
 
 import sklearn.linear_model  # noqa: F401  Imported at the first calibration, under load, it would stall learning.
 import structlog
-from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
-from streamer.checksums import Corrupt, is_corruption
-from streamer.decider import Decider
 from streamer.embedding.embedder import make_embedder
 from streamer.errors import Stop
-from streamer.labeling.backend import make_backend
+from streamer.evidence.database import Corrupt, is_corruption
+from streamer.kafka.errors import RequestFailed
+from streamer.kafka.topic_checks import topic_warnings
+from streamer.kafka.topics import Topics
 from streamer.learning.checkpoint import discard
+from streamer.llm.backend import make_backend
+from streamer.llm.spending import Spending
 from streamer.settings import Settings
-from streamer.worker.dangers import dangers
 from streamer.worker.follower import Follower
-from streamer.worker.home import Home
-from streamer.worker.labeler import Labeler
-from streamer.worker.learner import Learner
-from streamer.worker.monitor import Monitor
-from streamer.worker.pipeline import Pipeline
+from streamer.worker.labeler.role import Labeler
+from streamer.worker.learner.role import Learner
+from streamer.worker.monitor import metrics
+from streamer.worker.monitor.server import serve_http
+from streamer.worker.monitor.watchdog import Watchdog
+from streamer.worker.pipeline_thread import PipelineThread
 from streamer.worker.role import Problem, Role
-from streamer.worker.server import serve_http
-from streamer.worker.spending import Spending
-from streamer.worker.topics import Topics
+from streamer.worker.state_folder import StateFolder
 
 log = structlog.get_logger()
 
@@ -47,7 +47,7 @@ class Service:
         self._settings = settings
         self._wanted = roles
         self._running: list[tuple[Role, threading.Thread]] = []
-        self._monitor: Monitor | None = None
+        self._monitor: Watchdog | None = None
         self._spending: Spending | None = None
         # A failure, or None for a signal. SimpleQueue is safe to use in a signal handler.
         self._ending: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
@@ -58,7 +58,7 @@ class Service:
         sys.setswitchinterval(0.0005)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._ending.put(None))
-        self._home = Home(self._settings.state.dir)
+        self._folder = StateFolder(self._settings.state.dir)
         serve_http(self._settings.metrics, self._problems)
         self._spawn("start", self._start)
         failure = self._wait_for_ending()
@@ -67,14 +67,14 @@ class Service:
         while not failure and not self._ending.empty():
             failure = self._ending.get()
         if isinstance(failure, Corrupt) or is_corruption(failure):
-            discard(self._home.replica, "it is corrupt")
+            discard(self._folder.replica, "it is corrupt")
             raise Corrupt
         if isinstance(failure, sqlite3.DatabaseError):
             raise Stop(
-                f"cannot use the state in {self._home.path}: {failure}. If the disk is full, free or add space. "
+                f"cannot use the state in {self._folder.path}: {failure}. If the disk is full, free or add space. "
                 "Nothing is lost: Kafka holds all of it, and the folder may be deleted."
             )
-        if isinstance(failure, KafkaException):
+        if isinstance(failure, RequestFailed):
             raise Stop(f"Kafka failed while the worker was starting: {failure}. Check the broker, and restart.")
         if failure:
             raise failure
@@ -88,33 +88,34 @@ class Service:
     def _start(self) -> None:
         settings = self._settings
         backend = make_backend(settings) if self._wanted != "learner" else None
-        name = f"streamer-{socket.gethostname()}-{self._home.path.name}"
+        name = f"streamer-{socket.gethostname()}-{self._folder.path.name}"
         topics = Topics(settings, name)
+        topics.kafka.on_offsets_lost = metrics.offsets_lost.inc
         topics.ensure(*topics.all)
         embedder = make_embedder(settings.embedder)
         # Our matrices are small: BLAS threads would only spin on the cores that the models need.
         threadpool_limits(1, user_api="blas")
-        follower = Follower(settings, topics, embedder, self._home.replica)
-        for danger in dangers(topics, settings, follower.log):
-            log.warning(danger)
+        follower = Follower(settings, topics, embedder, self._folder.replica)
+        for warning in topic_warnings(topics, settings, follower.log):
+            log.warning(warning)
         roles: list[Role] = [follower]
         if self._wanted != "labeler":
-            roles.append(Learner(settings, topics, follower, embedder, self._home.ledger))
+            roles.append(Learner(settings, topics, follower, embedder, self._folder.ledger))
         if backend:
-            pipeline = Pipeline(settings, embedder, Decider(settings, follower.replica), backend)
-            self._spending = Spending(pipeline.caller.gate.budget, self._home.spending)
+            pipeline = PipelineThread(settings, embedder, follower.replica, backend)
+            self._spending = Spending(pipeline.caller.gate.budget, self._folder.spending)
             self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
-            roles.append(Labeler(settings, topics, follower, pipeline, self._home.worker_id))
-        facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.voice}
-        monitor = Monitor(topics, roles, self._home.worker_id, facts)
+            roles.append(Labeler(settings, topics, follower, pipeline, self._folder.worker_id))
+        facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.prompt_key}
+        monitor = Watchdog(topics, roles, self._folder.worker_id, facts)
         # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
         gc.freeze()
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
-        self._repeat("upkeep", follower.replica.upkeep.rebuild_due)
+        self._repeat("index", follower.replica.index_builder.rebuild_due)
         self._repeat("monitor", monitor.check)
         self._monitor = monitor
-        log.info("started", roles=self._wanted, state=str(self._home.path), policy=settings.selection.policy)
+        log.info("started", roles=self._wanted, state=str(self._folder.path), policy=settings.selection.policy)
 
     def _shut_down(self, deadline: float) -> None:
         """The follower goes last: the others need it, and its checkpoint should hold all that they wrote."""

@@ -8,7 +8,7 @@ import tomllib
 import psutil
 import pytest
 
-from streamer.cli.broker import free_port
+from streamer.kafka.local_broker import free_port
 from tests.support.broker import listening
 from tests.support.cluster import ROOT
 from tests.support.waiting import until

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 
-from streamer.checksums import Corrupt
 from streamer.errors import Stop
+from streamer.evidence.database import Corrupt
 from streamer.learning import checkpoint
 from streamer.learning.replica import Entry, Replica
 from streamer.settings import Settings
-from streamer.worker.summary import summarise
+from streamer.worker.monitor.summary import summarise
 from tests.learning.test_join import Learner, decisions, fresh_replica, label
 
 
@@ -39,7 +39,7 @@ def test_a_restart_resumes_at_the_last_checkpoint_under_any_bandit_settings(save
         replica.apply(log)
         replica.refit()
     assert resumed.model.fit.theta.tolist() == rebuilt.model.fit.theta.tolist()
-    assert resumed.records([entry.key for entry in log]) == rebuilt.records([entry.key for entry in log])
+    assert resumed.records.get([entry.key for entry in log]) == rebuilt.records.get([entry.key for entry in log])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import asyncio
 import math
 import random
 from collections import Counter
@@ -7,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamer.evaluation.bench import Asker
 from streamer.learning.control import Arm, Comparison
-from streamer.learning.quality import Quality, Verdict
-from tests.support.fakes import SimulatedLlm, bench_with, shop
+from streamer.learning.quality import Quality, ScoredDecision
+from tests.support.fakes import SimulatedLlm, ToyEngine, shop
 
 
 def counts(round_number, bandit, knn):
@@ -64,48 +62,50 @@ def test_after_a_fallback_a_bandit_returns_only_if_it_has_caught_up(lead, fewest
 
 
 def test_a_bandit_that_never_explores_is_still_tried_in_a_fallback():
-    bench = bench_with(shop(40, "pool"), control={"share": 0.2}, bandit={"explore_share": 0})
-    bench.replica.model = replace(bench.replica.model, comparison=Comparison.of(counts(1, (0, 1), (1, 1))))
-    arms = Counter((plan.policy, plan.explored) for plan in bench.plan(shop(500, "e")))
+    engine = ToyEngine(shop(40, "pool"), control={"share": 0.2}, bandit={"explore_share": 0})
+    engine.replica.model = replace(engine.replica.model, comparison=Comparison.of(counts(1, (0, 1), (1, 1))))
+    arms = Counter((plan.policy, plan.explored) for plan in engine.plan(shop(500, "e")))
     assert arms.keys() == {("knn", False), ("bandit", False)}
     assert arms["bandit", False] == pytest.approx(80, abs=25)
 
 
 def test_a_locale_that_is_no_name_stays_out_of_the_metrics():
-    verdicts = [Verdict(True, 0.9, True, None, locale, None) for locale in ("en-GB", "\x1b[2J", "a\n", "x" * 500)]
+    verdicts = [
+        ScoredDecision(True, 0.9, True, None, locale, None) for locale in ("en-GB", "\x1b[2J", "a\n", "x" * 500)
+    ]
     assert Quality.of(verdicts).by_locale.keys() == {"en-GB", "other"}
 
 
 def test_a_bandit_that_is_behind_gives_way_keeps_exploring_and_returns():
-    bench, broken = bench_with(shop(40, "pool"), control={"share": 0.2}, bandit={"explore_share": 0.3}), True
+    engine, broken = ToyEngine(shop(40, "pool"), control={"share": 0.2}, bandit={"explore_share": 0.3}), True
 
     def play(name, count):
         cases, rng = shop(count, name), random.Random(name)
-        knn = {plan.event.pair.ad for plan in bench.plan(cases) if plan.policy == "knn"}
+        knn = {plan.event.pair.ad for plan in engine.plan(cases) if plan.policy == "knn"}
         truths = {one.event.pair.ad: one.truth == "relevant" for one in cases}
 
         def judge(query, ad, shown):
             return float(truths[ad] == (rng.random() < (0.85 if ad in knn else 0.3 if broken else 0.95)))
 
-        decisions = asyncio.run(bench.decide(cases, Asker(SimulatedLlm(judge), bench.settings)))
-        bench.teach(cases, decisions)
+        decisions = engine.decide(cases, SimulatedLlm(judge))
+        engine.teach(cases, decisions)
         return Counter((d.policy.name, d.policy.round, d.policy.explored) for d in decisions)
 
     assert play("a", 400)["knn", 0, False] == pytest.approx(80, abs=25)
-    rewards = bench.replica.model.fit.rows
+    rewards = engine.replica.model.fit.rows
     arms = play("b", 200)
     assert set(arms) == {("knn", 1, False), ("bandit", 1, True), ("bandit", 1, False)}
     assert arms["bandit", 1, True] == pytest.approx(48, abs=20)
-    assert (bench.replica.model.comparison.fallback, bench.replica.model.fit.rows) == (True, rewards + 200)
+    assert (engine.replica.model.comparison.fallback, engine.replica.model.fit.rows) == (True, rewards + 200)
     broken = False
     play("c", 3_000)
     assert play("d", 100).most_common(1)[0][0] == ("bandit", 2, False)
 
 
 def test_headline_accuracy_leaves_out_the_uncertain_and_prefers_the_audit():
-    ordinary = [Verdict(True, 0.9, True, None, f"locale{n}", None) for n in range(30)]
-    uncertain = [Verdict(True, 0.45, False, False, "en", "uncertain")] * 99
-    audited = [Verdict(n < 35, 0.8, n < 35, n < 25, "en", "audit") for n in range(50)]
+    ordinary = [ScoredDecision(True, 0.9, True, None, f"locale{n}", None) for n in range(30)]
+    uncertain = [ScoredDecision(True, 0.45, False, False, "en", "uncertain")] * 99
+    audited = [ScoredDecision(n < 35, 0.8, n < 35, n < 25, "en", "audit") for n in range(50)]
     early, late = Quality.of(ordinary + uncertain), Quality.of(ordinary + uncertain + audited)
     assert (early.sample, early.final_accuracy, early.llm_accuracy, len(early.by_locale)) == ("all", 1, None, 21)
     assert (late.sample, late.labels, late.final_accuracy, late.llm_accuracy) == ("audit", 50, 0.7, 0.5)

@@ -1,6 +1,5 @@
 """Every expert label counts once, whatever the order, the repeats and the compaction."""
 
-import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -10,16 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.errors import Reject
-from streamer.evaluation.bench import Asker
-from streamer.events import LABELS, Answer, ExpertLabel
+from streamer.evidence.pool import key_of
 from streamer.learning.join import Candidate, DecisionsInMemory, Joiner, version_of
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.reward import rewards
 from streamer.learning.updates import Version
-from streamer.selection.pool import key_of
+from streamer.records.decisions import Answer
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import LABELS
 from streamer.settings import Settings
 from tests.support.checks import conforms, direct_theta
-from tests.support.fakes import SimulatedLlm, WordEmbedder, bench_with, shop
+from tests.support.fakes import SimulatedLlm, ToyEngine, WordEmbedder, shop
 
 POOL, CASES = shop(10, "pool"), shop(4, "e")
 SEEDS = [(ExpertLabel(**dict(one.event), label=one.truth), Version(0, 0, 0, 0)) for one in POOL]
@@ -30,9 +30,9 @@ NOW_MS = round(NOW.timestamp() * 1000)
 @cache
 def decisions():
     """Each event was sent twice, and so has two decisions."""
-    bench = bench_with(POOL, 4, skip={"cache_seconds": 0})
+    engine = ToyEngine(POOL, 4, skip={"cache_seconds": 0})
     chances = iter([0.9, 0.2, 0.6, 0.35, 0.1, 0.7, 0.45, 0.8])
-    made = asyncio.run(bench.decide(CASES * 2, Asker(SimulatedLlm(lambda *_: next(chances)), bench.settings)))
+    made = engine.decide(CASES * 2, SimulatedLlm(lambda *_: next(chances)))
     return [
         one.model_copy(update={"decision_id": f"d{n // 4}", "decided_at": NOW + timedelta(seconds=n)})
         for n, one in enumerate(made)
@@ -59,7 +59,7 @@ class Learner:
         entries = [Entry(len(self.log) + n, update.event_id, update.to_json()) for n, update in enumerate(updates)]
         self.log += entries
         self.replica.apply(entries)
-        return self.take([]) if self.replica.no_longer_waiting(1) else self
+        return self.take([]) if self.replica.records.no_longer_waiting(1) else self
 
     def final(self):
         return {entry.key: json.loads(entry.value) for entry in self.log}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.learning.ledger import Ledger, Place, Sighting
+from streamer.learning.ledger import Ledger, LedgerRow, Place
 
 DAY = 86_400_000
 WEEK = timedelta(days=7)
@@ -17,7 +17,7 @@ def test_it_reopens_with_just_what_was_committed(tmp_path_factory, steps):
     seen, kept = [], []
     with closing(Ledger(path, "topics", WEEK)) as ledger:
         for offset, (event_id, timestamp, partition, commit) in enumerate(steps):
-            seen.append(Sighting(event_id, timestamp, Place(partition, offset)))
+            seen.append(LedgerRow(event_id, timestamp, Place(partition, offset)))
             ledger.add(seen[-1:] * 2)
             if commit:
                 ledger.commit()
@@ -34,7 +34,7 @@ def test_it_reopens_with_just_what_was_committed(tmp_path_factory, steps):
 def test_rows_expire_in_stream_time(tmp_path, newest, clock, left):
     ledger = Ledger(tmp_path / "ledger", "topics", WEEK)
     ledger.add(
-        Sighting(name, day * DAY, Place(0, n)) for n, (name, day) in enumerate([("a", 1), ("b", 3), ("c", newest)])
+        LedgerRow(name, day * DAY, Place(0, n)) for n, (name, day) in enumerate([("a", 1), ("b", 3), ("c", newest)])
     )
     ledger.expire(now_ms=clock * DAY)
     assert "".join(name for name in "abc" if ledger.find([name])) == left
@@ -42,6 +42,6 @@ def test_rows_expire_in_stream_time(tmp_path, newest, clock, left):
 
 def test_the_ledger_of_other_topics_is_rebuilt(tmp_path):
     with closing(Ledger(tmp_path / "ledger", "topics", WEEK)) as ledger:
-        ledger.add([Sighting("a", 0, Place(0, 5))])
+        ledger.add([LedgerRow("a", 0, Place(0, 5))])
         ledger.commit()
     assert Ledger(tmp_path / "ledger", "recreated", WEEK).offsets == {}

@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 import pytest
 import yaml
 
-from streamer.cli.broker import free_port
-from streamer.worker.metrics import REGISTRY
+from streamer.kafka.local_broker import free_port
+from streamer.worker.monitor.metrics import REGISTRY
 from tests.support.cluster import ROOT
 from tests.support.waiting import until
 

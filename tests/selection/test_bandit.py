@@ -1,23 +1,21 @@
-import asyncio
 import random
 
 import numpy as np
 import pytest
 
-from streamer.evaluation.bench import Asker
+from streamer.embedding.vectors import joined
+from streamer.evidence.neighbourhood import Candidates
 from streamer.selection.features import Features
-from streamer.selection.situation import Candidates
-from streamer.vectors import joined
-from tests.support.fakes import SimulatedLlm, bench_with, case, shop
+from tests.support.fakes import SimulatedLlm, ToyEngine, case, shop
 
 
-def shown(bench, cases):
-    return [[pick.member for pick in plan.picks] for plan in bench.plan(cases)]
+def shown(engine, cases):
+    return [[pick.member for pick in plan.picks] for plan in engine.plan(cases)]
 
 
 def test_with_no_rewards_it_selects_as_knn_does_with_the_nearest_last():
     pool, cases = shop(200, "pool"), shop(40, "new")
-    bandit, knn = bench_with(pool), bench_with(pool, selection={"policy": "knn"})
+    bandit, knn = ToyEngine(pool), ToyEngine(pool, selection={"policy": "knn"})
     assert shown(bandit, cases) == shown(knn, cases)
 
     vectors = knn.embedder.embed([one.event.pair for one in [cases[0], *pool]]).sum(axis=1)
@@ -52,17 +50,11 @@ def trained(policy, helpful_style):
         return right if "good" in ad else 1 - right
 
     bandit = {"lambda_state": 1, "lambda_action": 1, "lambda_mutual": 1}
-    bench = bench_with(world(400, "pool", ("plain", "fancy")), 32, selection={"policy": policy}, bandit=bandit)
-    asker = Asker(SimulatedLlm(judge), bench.settings)
-
-    async def play():
-        trials = world(800, "trial", ("plain", "fancy"))
-        for start in range(0, len(trials), 50):
-            bench.teach(trials[start : start + 50], await bench.decide(trials[start : start + 50], asker))
-        test = world(200, "test")
-        return np.mean([d.llm.label == c.truth for c, d in zip(test, await bench.decide(test, asker), strict=True)])
-
-    return bench, asyncio.run(play())
+    engine = ToyEngine(world(400, "pool", ("plain", "fancy")), 32, selection={"policy": policy}, bandit=bandit)
+    llm, trials, test = SimulatedLlm(judge), world(800, "trial", ("plain", "fancy")), world(200, "test")
+    for start in range(0, len(trials), 50):
+        engine.teach(trials[start : start + 50], engine.decide(trials[start : start + 50], llm))
+    return engine, np.mean([d.llm.label == c.truth for c, d in zip(test, engine.decide(test, llm), strict=True)])
 
 
 def test_it_beats_knn_against_an_llm_with_a_planted_preference():
@@ -73,10 +65,10 @@ def test_it_beats_knn_against_an_llm_with_a_planted_preference():
 
 
 def test_two_kinds_of_query_learn_different_demonstrations():
-    bench, accuracy = trained("bandit", lambda query: "fancy" if "garden" in query else "plain")
+    engine, accuracy = trained("bandit", lambda query: "fancy" if "garden" in query else "plain")
     test = world(100, "test")
     fancy = {"garden": [], "office": []}
-    for one, members in zip(test, shown(bench, test), strict=True):
+    for one, members in zip(test, shown(engine, test), strict=True):
         fancy[one.event.query.split()[0]] += ["fancy" in member.ad for member in members]
     assert np.mean(fancy["garden"]) > 0.65
     assert np.mean(fancy["office"]) < 0.35
@@ -84,31 +76,31 @@ def test_two_kinds_of_query_learn_different_demonstrations():
 
 
 def rewarded(**sections):
-    bench, trials = bench_with(shop(200, "pool"), **sections), shop(60, "trial")
+    engine, trials = ToyEngine(shop(200, "pool"), **sections), shop(60, "trial")
     llm = SimulatedLlm(lambda query, ad, demonstrations: len(str(demonstrations)) % 10 / 10)
-    bench.teach(trials, asyncio.run(bench.decide(trials, Asker(llm, bench.settings))))
-    return bench
+    engine.teach(trials, engine.decide(trials, llm))
+    return engine
 
 
 def test_a_hashed_share_of_events_explores_and_only_those_get_the_confidence_term():
-    bench, cases = rewarded(bandit={"explore_share": 0.3}), shop(300, "new")
-    plans = bench.plan(cases)
+    engine, cases = rewarded(bandit={"explore_share": 0.3}), shop(300, "new")
+    plans = engine.plan(cases)
     assert np.mean([plan.explored for plan in plans]) == pytest.approx(0.3, abs=0.08)
-    assert [plan.explored for plan in bench.plan(cases)] == [plan.explored for plan in plans]
+    assert [plan.explored for plan in engine.plan(cases)] == [plan.explored for plan in plans]
     assert all((pick.bonus > 0) == plan.explored for plan in plans for pick in plan.picks)
 
 
 def test_the_pool_wide_search_follows_the_terms_that_are_linear_in_the_demonstration():
-    bench = rewarded(bandit={"pool_wide": True, "explore_share": 0, "lambda_action": 0.01}, selection={"shortlist": 3})
-    features, pool, theta = Features(16), bench.replica.pool, bench.replica.model.fit.theta.copy()
+    engine = rewarded(bandit={"pool_wide": True, "explore_share": 0, "lambda_action": 0.01}, selection={"shortlist": 3})
+    features, pool, theta = Features(16), engine.replica.pool, engine.replica.model.fit.theta.copy()
     theta[features.similarity + 1 :] = 0
-    vectors = bench.embedder.embed([shop(1, "new")[0].event.pair])[0]
+    vectors = engine.embedder.embed([shop(1, "new")[0].event.pair])[0]
     everyone = Candidates.of(pool.after(-1, "relevant", 1_000), pool)
     scores = features.rows(vectors, {"cosine": 0, "overlap": 0}, everyone, 0) @ theta
     products = joined(everyone.vectors) @ features.best_direction(theta, vectors)
     assert np.ptp(scores - products) < 1e-5
 
     narrow = rewarded(bandit={"explore_share": 0, "lambda_action": 0.01}, selection={"shortlist": 3})
-    wide, near = ([sum(p.score for p in plan.picks) for plan in one.plan(shop(20, "new"))] for one in (bench, narrow))
+    wide, near = ([sum(p.score for p in plan.picks) for plan in one.plan(shop(20, "new"))] for one in (engine, narrow))
     assert np.all(np.array(wide) >= np.array(near) - 1e-6)
     assert sum(wide) > sum(near)

@@ -5,24 +5,25 @@ from collections import Counter
 
 import pytest
 
-from streamer.decider import Decider
-from streamer.evaluation.bench import Asker
+from streamer.engine.planner import Planner
 from streamer.evaluation.experiment import POLICIES, Contender, Split, trained_rival
-from streamer.events import Pair
-from streamer.selection.text import overlap
+from streamer.evidence.lexical import overlap
+from streamer.llm.caller import Caller
+from streamer.records.pairs import Pair
 from streamer.settings import Settings
-from tests.support.fakes import SimulatedLlm, bench_with, case, shop
+from tests.support.fakes import SimulatedLlm, ToyEngine, case, shop
 
 CHOOSERS = [name for name in POLICIES if name != "none"]
 
 
 def picks(name, pool, cases, **selection):
     settings = Contender(name).settings(Settings(selection=selection))
-    bench = bench_with(pool, **settings.model_dump())
-    asker = Asker(SimulatedLlm(lambda query, ad, shown: len(str(shown)) % 10 / 10), settings)
-    if rival := asyncio.run(trained_rival(name, bench, asker, Split(pool, pool, [], []))):
-        bench.decider = Decider(settings, bench.replica, (name, rival))
-    return [[pick.member for pick in plan.picks] for plan in bench.plan(cases)]
+    engine = ToyEngine(pool, **settings.model_dump())
+    caller = Caller(SimulatedLlm(lambda query, ad, shown: len(str(shown)) % 10 / 10), settings)
+    training = trained_rival(name, Split(pool, pool, [], []), settings, engine.replica.pool, engine.embedder, caller)
+    if rival := asyncio.run(training):
+        engine.planner = Planner(settings, engine.replica, (name, rival))
+    return [[pick.member for pick in plan.picks] for plan in engine.plan(cases)]
 
 
 @pytest.mark.parametrize("name", CHOOSERS)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from streamer.embedding.vectors import snap
 from streamer.selection.features import Features
 from streamer.selection.ridge import Ridge, solve
 from streamer.settings import BanditSettings
-from streamer.vectors import snap
 
 LAMBDAS = {"lambda_state": 7, "lambda_action": 0.4, "lambda_mutual": 2.5, "lambda_scalars": 0.05}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from streamer.cli.broker import HOST, free_port, java_command, prepare
+from streamer.kafka.local_broker import HOST, free_port, java_command, prepare
 from tests.support.waiting import until
 
 GIVEN_BROKER = os.environ.get("TEST_KAFKA_BOOTSTRAP_SERVERS")

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamer.cli.broker import free_port
+from streamer.kafka.local_broker import free_port
+from streamer.kafka.reader import Reader
+from streamer.kafka.topics import Topics
 from streamer.settings import Settings
-from streamer.worker.reader import Reader
-from streamer.worker.topics import Topics
 from tests.support.fakes import shop
 from tests.support.waiting import PATIENCE, until
 
@@ -116,7 +116,7 @@ class Cluster:
 
     def _close_readers(self):
         for reader in self._readers.values():
-            reader.consumer.close()
+            reader.close()
 
     def environment(self, **settings):
         return os.environ | variables(self._defaults | settings)
@@ -157,7 +157,7 @@ class Cluster:
     def records(self, topic, at_least=0):
         """All that is committed, once there are `at_least` so many."""
         if topic.name not in self._readers:
-            self._readers[topic.name] = Reader(self.kafka.consumer("test"), topic.name)
+            self._readers[topic.name] = Reader(self.kafka, topic.name, "test")
             self._readers[topic.name].start(self.topics.partitions(topic), {})
         reader, seen = self._readers[topic.name], self._records[topic.name]
 

@@ -1,5 +1,6 @@
 """Stand-ins for the two models, and small builders."""
 
+import asyncio
 import random
 import re
 import zlib
@@ -7,12 +8,18 @@ from functools import cache
 
 import numpy as np
 
-from streamer.evaluation.bench import Bench, Case
-from streamer.events import LABELS, Answer, Event, likelier
-from streamer.labeling.prompt import wording_for
+from streamer.embedding.vectors import snap
+from streamer.engine.memory_log import MemoryLog
+from streamer.engine.pipeline import Pipeline
+from streamer.engine.planner import Planner
+from streamer.evaluation.cases import Case
 from streamer.learning.replica import Entry, Replica
+from streamer.llm.caller import Caller
+from streamer.llm.prompt import wording_for
+from streamer.records.decisions import Answer
+from streamer.records.events import Event
+from streamer.records.pairs import LABELS, likelier
 from streamer.settings import Settings
-from streamer.vectors import snap
 
 
 @cache
@@ -74,17 +81,35 @@ def shop(count, name, seed=0):
     return cases
 
 
-def bench_with(pool, dimension=16, **sections):
-    bench = Bench(Settings(**{"control": {"share": 0}} | sections), WordEmbedder(dimension))
-    bench.teach(pool)
-    return bench
+class ToyEngine:
+    """The engine with the toy embedder and a log in memory, one step at a time."""
+
+    def __init__(self, pool, dimension=16, **sections):
+        self.settings, self.embedder = Settings(**{"control": {"share": 0}} | sections), WordEmbedder(dimension)
+        self.log = MemoryLog(self.settings, self.embedder)
+        self.replica = self.log.replica
+        self.planner = Planner(self.settings, self.replica)
+        self.teach(pool)
+
+    def teach(self, cases, decisions=()):
+        self.log.learn((one.label for one in cases), decisions)
+
+    def plan(self, cases):
+        events = [one.event for one in cases]
+        return self.planner.plan(events, [e.event_id for e in events], self.embedder.embed([e.pair for e in events]))
+
+    def pipeline(self, backend):
+        return Pipeline(self.settings, self.embedder, self.planner, Caller(backend, self.settings))
+
+    def decide(self, cases, backend):
+        return asyncio.run(self.pipeline(backend).decide([one.event for one in cases]))
 
 
 def copy_of(bench, settings, folder=None):
     """A replica of the same log, under other settings."""
     replica = Replica(settings, bench.embedder.dimension, bench.replica.generation, "topic", folder)
     for member in sorted(m for label in LABELS for m in bench.replica.pool.after(-1, label, -1)):
-        record = bench.replica.records([member.id])[member.id].model_copy(update={"vectors": member.vectors})
+        record = bench.replica.records.get([member.id])[member.id].model_copy(update={"vectors": member.vectors})
         replica.apply([Entry(member.slot, member.id, record.to_json())])
     replica.refit()
     return replica

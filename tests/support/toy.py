@@ -10,7 +10,7 @@ import threading
 
 from streamer.cli.app import main
 from streamer.embedding import embedder
-from streamer.worker.kafka import Kafka
+from streamer.kafka.clients import Kafka
 from tests.support.fakes import WordEmbedder
 
 

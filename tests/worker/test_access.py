@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
-from streamer.cli.broker import free_port
+from streamer.kafka.local_broker import free_port
 from tests.support.broker import LocalBroker
 from tests.support.cluster import Cluster, events
 

@@ -6,7 +6,7 @@ import time
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import NewPartitions
 
-from streamer.worker.dangers import dangers
+from streamer.kafka.topic_checks import topic_warnings
 from tests.support.broker import LocalBroker
 from tests.support.checks import CLEAN, audit
 from tests.support.cluster import Cluster, as_label, events
@@ -102,5 +102,5 @@ def test_settings_that_cannot_be_read_are_reported_with_the_cause(cluster, monke
         raise KafkaException(KafkaError(KafkaError.UNKNOWN, "the broker is confused"))
 
     monkeypatch.setattr(cluster.topics, "config", config)
-    (warning,) = dangers(cluster.topics, cluster.settings, cluster.topics.log)
+    (warning,) = topic_warnings(cluster.topics, cluster.settings, cluster.topics.log)
     assert warning.endswith("cannot be read, so they are unchecked: the broker is confused.")

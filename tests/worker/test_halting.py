@@ -2,7 +2,7 @@
 
 from streamer.errors import Reject
 from streamer.settings import Settings
-from streamer.worker.halting import HaltRule
+from streamer.worker.labeler.halting import HaltRule
 from tests.support.checks import CLEAN, audit
 from tests.support.cluster import event, events
 from tests.support.stub_llm import completion, error

@@ -5,7 +5,7 @@ import json
 from confluent_kafka import Producer
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from streamer.worker.topics import Topic
+from streamer.kafka.topics import Topic
 from tests.support.checks import CLEAN, audit, conforms, headers
 from tests.support.cluster import event
 from tests.support.raw import produce_with_header

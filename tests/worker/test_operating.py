@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from streamer.worker.topics import Topic
+from streamer.kafka.topics import Topic
 from tests.support.checks import CLEAN, audit, conforms, direct_theta
 from tests.support.cluster import events
 from tests.support.waiting import until

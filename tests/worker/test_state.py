@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 from confluent_kafka import TopicPartition
 
-from streamer.worker.kafka import Reconnect
-from streamer.worker.topics import Topic
-from streamer.worker.writer import Outgoing, Writer
+from streamer.kafka.errors import Reconnect
+from streamer.kafka.topics import Topic
+from streamer.kafka.writer import Outgoing, Writer
 from tests.support.cluster import events
 from tests.support.waiting import until
 

@@ -12,7 +12,9 @@ from rich.text import Text
 
 from streamer.cli.common import printable, stdout
 from streamer.cli.tail import COLOURS, describe
-from streamer.events import Decision, ExpertLabel, Label
+from streamer.records.decisions import Decision
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import Label
 
 _LINES_BETWEEN_SUMMARIES = 10
 _LINES_BESIDE_THE_LABELS = 17

@@ -14,11 +14,12 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli.broker import HOST, free_port, prepare
 from streamer.cli.common import Columns, Encoding, LabelValues, layout_of, start, stderr
 from streamer.errors import Stop
-from streamer.events import LABELS, ExpertLabel
 from streamer.files.table import Table
+from streamer.kafka.local_broker import HOST, free_port, prepare
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import LABELS
 
 _SAMPLE = Path(__file__).with_name("pairs.tsv")
 _MOST_ROWS = 3_000

@@ -9,11 +9,13 @@ from contextlib import suppress
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamer.cli.demo.board import Board
-from streamer.cli.send import Sender, encode
-from streamer.events import Decision, Event, ExpertLabel
+from streamer.kafka.reader import Reader
+from streamer.kafka.sender import Sender
+from streamer.kafka.topics import Topics
+from streamer.records.decisions import Decision
+from streamer.records.events import Event, ExpertLabel
+from streamer.records.parsing import encode
 from streamer.settings import Settings
-from streamer.worker.reader import Reader
-from streamer.worker.topics import Topics
 
 _EXPERT_DELAY_SECONDS = 4
 _UNANSWERED = 4  # events are sent as labels come back, so any machine ends on time

@@ -1,0 +1,57 @@
+"""The last step of a decision: from a plan and the LLM's answer to the final label."""
+
+import math
+from datetime import datetime
+
+from streamer.engine.planner import Plan
+from streamer.engine.review import Reviewer
+from streamer.records.decisions import Decision, Demonstration, PolicyStamp
+from streamer.records.events import Event
+from streamer.records.pairs import likelier
+
+
+def conclude(plan: Plan, reviewer: Reviewer, now: datetime) -> Decision:
+    answer = plan.answer
+    calibrated = plan.model.calibrator.final(answer, plan.evidence) if answer else plan.probability
+    if answer and calibrated is None:
+        label = answer.label
+        probability = float(label == "relevant") if answer.probability is None else answer.probability
+    else:
+        probability = calibrated or 0.0
+        label = likelier(probability)
+    ranked_by = probability
+    if plan.decided_by == "cache":
+        ranked_by = 1  # a repeat may be audited, but only the first decision is reviewed as uncertain
+    elif answer and calibrated is None and answer.probability is None:
+        ranked_by = (probability + _from_evidence(plan)) / 2  # a bare label is uncertain if the evidence is against it
+    return Decision(
+        **{name: getattr(plan.event, name) for name in Event.model_fields},
+        decision_id=plan.decision_id,
+        decided_at=now,
+        label=label,
+        probability=probability,
+        decided_by=plan.decided_by,
+        llm=answer,
+        demonstrations=[
+            Demonstration(id=member.id, pair_hash=member.pair_hash, label=member.label, score=round(score, 4))
+            for member, score, _ in plan.picks
+        ],
+        evidence=plan.evidence,
+        policy=PolicyStamp(
+            name=plan.policy,
+            generation=plan.model.generation,
+            version=plan.model.version,
+            explored=plan.explored,
+            round=plan.round,
+        ),
+        review=None
+        if plan.decided_by == "expert"
+        else reviewer.reason(plan.event.event_id, ranked_by, now.timestamp()),
+    )
+
+
+def _from_evidence(plan: Plan) -> float:
+    """Before a model of the evidence is fitted, the neighbours' votes are good enough to rank by."""
+    if plan.model.calibrator.without_llm:
+        return plan.probability
+    return (1 + math.tanh(plan.evidence["close_vote"] + 5 * plan.evidence["neighbour_vote"])) / 2

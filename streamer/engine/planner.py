@@ -1,0 +1,103 @@
+"""The first step of a decision: gather the evidence, and choose whether to ask the LLM and with what prompt."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamer.embedding.vectors import Floats
+from streamer.evidence.neighbourhood import Neighbourhood, neighbourhoods
+from streamer.learning.replica import Model, Replica
+from streamer.llm.prompt import Prompt, wording_for
+from streamer.records.decisions import Answer, DecidedBy, Evidence
+from streamer.records.events import Event
+from streamer.records.pairs import in_share
+from streamer.selection.baselines import Nearest
+from streamer.selection.catalogue import make_policy
+from streamer.selection.policy import Belief, Pick, Policy
+from streamer.settings import Settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one event gets its label. With a prompt, `answer` is still to come."""
+
+    event: Event
+    decision_id: str
+    vectors: Floats
+    evidence: Evidence
+    model: Model
+    policy: str
+    decided_by: DecidedBy = "llm"
+    explored: bool = False
+    round: int | None = None
+    picks: Sequence[Pick] = ()
+    prompt: Prompt | None = None  # only where `decided_by` is `llm`
+    answer: Answer | None = None
+    probability: float = 0.5  # stands where there is no answer
+
+
+class Planner:
+    """CPU-heavy, and for one thread. The replica may change under it."""
+
+    def __init__(self, settings: Settings, replica: Replica, policy: tuple[str, Policy] | None = None) -> None:
+        self._settings = settings
+        self._replica = replica
+        self._wording = wording_for(settings)
+        self._name, self._policy = policy or (settings.selection.policy, make_policy(settings, replica.pool))
+        self._control = Nearest(settings.selection.per_label)
+
+    def plan(
+        self,
+        events: Sequence[Event],
+        decision_ids: Sequence[str],
+        vectors: Iterable[Floats],
+        set_aside: Collection[str] = (),
+        recent: Mapping[str, Answer] | None = None,
+    ) -> list[Plan]:
+        """`set_aside` are hashes of pairs not to show, and `recent` the answers to reuse, by decision id."""
+        selection = self._settings.selection
+        count = max(selection.shortlist, selection.per_label)
+        found = neighbourhoods(self._replica.pool, events, np.array(list(vectors)), count, set_aside)
+        return [
+            self._plan(event, decision_id, neighbourhood, (recent or {}).get(decision_id))
+            for event, decision_id, neighbourhood in zip(events, decision_ids, found, strict=True)
+        ]
+
+    def as_repeat(self, plan: Plan, answer: Answer) -> Plan:
+        return Plan(
+            plan.event, plan.decision_id, plan.vectors, plan.evidence, plan.model, self._name, "cache", answer=answer
+        )
+
+    def without_demonstrations(self, plan: Plan) -> Plan:
+        return replace(plan, picks=(), prompt=self._wording.prompt(plan.event.pair))
+
+    def _plan(self, event: Event, decision_id: str, neighbourhood: Neighbourhood, recent: Answer | None) -> Plan:
+        model, skip, evidence = self._replica.model, self._settings.skip, neighbourhood.evidence
+        prior = model.calibrator.before_asking(evidence)
+        plan = Plan(event, decision_id, neighbourhood.vectors, evidence, model, self._name, probability=prior)
+        if skip.expert_pairs and (known := self._replica.pool.find(event.pair.hash)):
+            return replace(plan, decided_by="expert", probability=float(known.label == "relevant"))
+        if recent:
+            return self.as_repeat(plan, recent)
+        sure = model.calibrator.instead_of_asking(evidence)
+        if sure is not None and not in_share(event.event_id, "check", skip.check_share):
+            return replace(plan, decided_by="pool", probability=sure)
+        return self._with_prompt(self._with_arm(plan) if self._name == "bandit" else plan, neighbourhood)
+
+    def _with_arm(self, plan: Plan) -> Plan:
+        event_id, comparison, share = plan.event.event_id, plan.model.comparison, self._settings.control.share
+        exploring = in_share(event_id, "explore", self._settings.bandit.explore_share)
+        # In a fallback the bandit keeps a share even if it never explores, or it could not show a recovery.
+        on_trial = exploring or in_share(event_id, "trial", share)
+        if share and (in_share(event_id, "control", share) or (comparison.fallback and not on_trial)):
+            return replace(plan, policy="knn", round=comparison.round)
+        # With no reward yet, the confidence term is no more than a feature's length.
+        explored = exploring and plan.model.fit.rows > 0
+        return replace(plan, explored=explored, round=comparison.round if share else None)
+
+    def _with_prompt(self, plan: Plan, neighbourhood: Neighbourhood) -> Plan:
+        policy = self._policy if plan.policy == self._name else self._control
+        picks = policy.select(neighbourhood, Belief(plan.model.fit, 2 * plan.probability - 1, plan.explored))
+        shown = [(pick.member.pair, pick.member.label) for pick in picks]
+        return replace(plan, picks=picks, prompt=self._wording.prompt(plan.event.pair, shown))

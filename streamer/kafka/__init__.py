@@ -1,0 +1,1 @@
+"""Clients, topics and transactions. No other package imports confluent_kafka."""

@@ -1,1 +1,0 @@
-"""Which label a pair gets."""

@@ -1,0 +1,56 @@
+"""Gives log records their vectors and features, which are a cache of their texts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamer.embedding.embedder import Embedder
+from streamer.embedding.vectors import Floats, pack, unpack
+from streamer.evidence.lexical import overlap
+from streamer.evidence.neighbourhood import Candidates
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Update
+from streamer.records.pairs import Pair, sign
+from streamer.selection.features import Features
+
+
+def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica | None = None) -> list[Update]:
+    """Pairs that are in the replica's pool are not embedded again."""
+    unfeatured = {r.event_id: r.trial for r in records if r.trial and r.trial.shown and not r.trial.features}
+    pairs = [record.pair for record in records if record.pair]
+    for trial in unfeatured.values():
+        pairs += [trial.pair, *(shown.pair for shown in trial.shown or ())]
+    vectors = _vectors_of(pairs, embedder, replica)
+    filled = []
+    for record in records:
+        changes: dict[str, object] = {"vectors": pack(vectors[record.pair]) if record.pair else None}
+        if record.event_id in unfeatured:
+            trial = unfeatured[record.event_id]
+            shown = Candidates(
+                np.array([vectors[one.pair] for one in trial.shown or ()]),
+                np.array([sign(one.label) for one in trial.shown or ()]),
+                np.array([overlap(one.pair) for one in trial.shown or ()]),
+            )
+            own = vectors[trial.pair]
+            evidence = trial.evidence | {"cosine": round(float(own[0] @ own[1]), 4)}  # it may be another embedder's
+            row = Features(embedder.dimension).trial_row(own, evidence, shown)
+            changes["trial"] = trial.model_copy(update={"features": pack(row)})
+        filled.append(record.model_copy(update=changes))
+    return filled
+
+
+def in_generation(record: Update, generation: str) -> Update:
+    """The record, less all that its embedder made."""
+    trial = record.trial and record.trial.model_copy(update={"features": None})
+    return record.model_copy(update={"generation": generation, "trial": trial, "vectors": None})
+
+
+def _vectors_of(pairs: Sequence[Pair], embedder: Embedder, replica: Replica | None) -> dict[Pair, Floats]:
+    vectors = {}
+    if replica:
+        for pair in dict.fromkeys(pairs):
+            member = replica.pool.find(pair.hash)
+            if member and member.pair == pair:
+                vectors[pair] = unpack(member.vectors).reshape(2, -1)
+    missing = [pair for pair in dict.fromkeys(pairs) if pair not in vectors]
+    return vectors | dict(zip(missing, embedder.embed(missing), strict=True))

@@ -1,0 +1,72 @@
+"""The last record of each key of the log, less its vectors, which the pool keeps. Any thread may read it."""
+
+from collections.abc import Collection, Iterator
+
+import orjson
+
+from streamer.evidence.calibration import Outcome
+from streamer.evidence.database import Database
+from streamer.learning.quality import ScoredDecision
+from streamer.learning.reward import judged
+from streamer.learning.updates import Update, read_update
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS records (
+    slot INTEGER PRIMARY KEY, id TEXT UNIQUE, outcome TEXT, body BLOB,
+    crc INTEGER CHECK (crc = checksum(slot, id, outcome, body)));
+CREATE INDEX IF NOT EXISTS with_outcome ON records (slot) WHERE outcome IS NOT NULL;
+CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, demonstration TEXT, pair_hash TEXT) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS waiting_for ON waiting (demonstration, pair_hash);
+"""
+_LATEST_JUDGED = "FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
+
+
+class RecordStore:
+    def __init__(self, db: Database, window: int) -> None:
+        self._db = db
+        self._window = window
+        db.script(_SCHEMA)
+        db.verified(f"SELECT * {_LATEST_JUDGED}", window)  # once, since a refit reads only one column of these rows
+
+    def get(self, keys: Collection[str]) -> dict[str, Update]:
+        query = "SELECT * FROM records WHERE id IN (SELECT value FROM json_each(?))"
+        rows = self._db.verified(query, orjson.dumps(list(keys)).decode())
+        return {key: read_update(body) for _, key, _, body in rows}
+
+    def replace(self, key: str, slot: int, update: Update | None) -> Update | None:
+        """Returns the record that was there."""
+        former = self._db.verified("SELECT * FROM records WHERE id = ?", key)
+        if former:
+            self._db.execute("DELETE FROM waiting WHERE id = ?", key)
+        if update:
+            self._put(slot, update)
+        else:
+            self._db.execute("DELETE FROM records WHERE id = ?", key)
+        return read_update(former[0][-1]) if former else None
+
+    def _put(self, slot: int, update: Update) -> None:
+        key, outcome = update.event_id, judged(update)
+        body = update.model_copy(update={"vectors": None}).to_json()
+        self._db.put("records", slot, key, outcome and orjson.dumps(outcome, default=tuple).decode(), body)
+        if awaited := update.trial and update.trial.awaited:
+            missing = awaited.demonstrations[awaited.missing]
+            self._db.execute("INSERT INTO waiting VALUES (?, ?, ?)", key, missing.id, missing.pair_hash)
+        for pair in update.known_pairs:
+            release = "UPDATE waiting SET demonstration = NULL WHERE demonstration = ? AND pair_hash = ?"
+            self._db.execute(release, key, pair.hash)
+
+    def no_longer_waiting(self, limit: int) -> list[str]:
+        """Keys whose decision waited for a demonstration that has since come."""
+        return [key for (key,) in self._db.execute("SELECT id FROM waiting WHERE demonstration IS NULL LIMIT ?", limit)]
+
+    def outcomes(self) -> list[tuple[Outcome, ScoredDecision]]:
+        """Of the latest labelled decisions, oldest first."""
+        rows = (orjson.loads(row) for (row,) in self._db.execute(f"SELECT outcome {_LATEST_JUDGED}", self._window))
+        return [(Outcome(*outcome), ScoredDecision(*scored)) for outcome, scored in rows][::-1]
+
+    def containing(self, text: str) -> Iterator[list[Update]]:
+        """In batches."""
+        query, slot = "SELECT * FROM records WHERE slot > ? AND instr(body, ?) ORDER BY slot LIMIT 1000", -1
+        while rows := self._db.verified(query, slot, text.encode()):
+            slot = rows[-1][0]
+            yield [read_update(body) for *_, body in rows]

@@ -1,0 +1,1 @@
+"""Prompts, the reading of replies, back ends, retries and budgets."""

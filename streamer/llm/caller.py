@@ -1,0 +1,207 @@
+"""Gets an answer from the LLM, or finds out whose fault it is that there is none.
+
+No error's wording settles that. A probe does, which is a prompt known to be good:
+- It is answered, and this prompt keeps failing: the fault is a demonstration's, or else the event's.
+- It fails too: the fault is the server's. Every call waits, and probes go on until one is answered.
+- It is refused too: the fault is the deployment's. Calls wait in the same way, and the worker reports a halt.
+"""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from streamer.errors import AskAgain, Reject, Retry, SetAside, Stop, Throttled
+from streamer.llm.backend import Backend
+from streamer.llm.breaker import CircuitBreaker
+from streamer.llm.gate import Call, Gate, Queue
+from streamer.llm.known_good import HARMLESS, KnownGood
+from streamer.llm.prompt import Prompt
+from streamer.records.decisions import Answer
+from streamer.records.pairs import Label, Pair
+from streamer.settings import Settings
+
+log = structlog.get_logger()
+
+NO_PROBABILITIES = (
+    "the LLM gives no probabilities, so rewards and calibration rest on its labels alone. "
+    'Use a model that gives log-probabilities, with llm.reasoning_effort = "none"'
+)
+PATIENCE_SECONDS = 60  # a worker waits an outage out; a person at a terminal would rather be told
+_FIRST_BACKOFF_SECONDS = 0.1
+_LAST_BACKOFF_SECONDS = 1.0
+_SECONDS_PER_EXTRA_PROBE = 5  # more probes settle it in fewer tries, which matters where a try is slow
+_MOST_PROBES = 10
+_ANSWERS_WITHOUT_PROBABILITY = 20
+
+
+class Caller:
+    def __init__(
+        self,
+        backend: Backend,
+        settings: Settings,
+        observe: Callable[[Call], None] = lambda call: None,
+        patience: float = math.inf,
+    ) -> None:
+        """With a finite `patience`, an outage raises Stop after so many seconds, or at once if nothing has worked."""
+        self.breaker = CircuitBreaker()
+        self.gate = Gate(backend, settings, lambda: not self.breaker.outage)
+        self.has_probabilities: bool | None = None
+        self._settings = settings
+        self._observe = observe
+        self._patience = patience
+        self._known_good = KnownGood(settings)
+        self._probing = asyncio.Lock()
+        self._checks: dict[Pair, asyncio.Task[Answer | Reject]] = {}
+        self._hinted_until = -math.inf
+        self._without_probability = 0
+        self._warned = False
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.breaker.outage or self.gate.held_by)
+
+    @property
+    def resumed_at(self) -> float:
+        """When calls were last, or will be, free of a wait that was not of their own making."""
+        return max(self.breaker.closed_at, self.gate.held_until, self._hinted_until)
+
+    async def ask(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer:
+        """Raises Reject for the event's fault, and SetAside for a demonstration's. It outwaits everything else.
+
+        `on_suspicion` is told when the prompt has failed while a probe passed, so that its caller can move on.
+        """
+        outcome = await self._settle(prompt, on_suspicion)
+        if isinstance(outcome, Answer):
+            self._known_good.add(prompt)
+            self._note_probability(outcome)
+            return outcome
+        if outcome.reason != "too_long" and (guilty := await self._guilty(prompt.demonstrations)):
+            raise SetAside(guilty, outcome.reason)
+        raise outcome
+
+    async def _settle(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer | Reject:
+        """An answer, or a failure that is shown to be this prompt's own."""
+        breaker, failures, throttled, unreadable = self.breaker, 0, 0, 0
+        first_tally, suspect = breaker.tally, False
+        while True:
+            call = await self._call(prompt, "retry" if suspect else "ordinary", insist=unreadable > 0)
+            outcome, failed_probes = call.outcome, breaker.failed_probes
+            if isinstance(outcome, Answer):
+                if failures:  # they were the server's. An overloaded one may yet pass probes, which go first
+                    breaker.count(passed=1, failed=failures)
+                return outcome
+            if isinstance(outcome, AskAgain) and (unreadable := unreadable + 1) < self._settings.llm.answer_attempts:
+                continue
+            if isinstance(outcome, Reject):
+                await self._await_probe()
+                if breaker.failed_probes == failed_probes and breaker.closed_at < call.started:
+                    return outcome
+                continue  # the server was failing too, so that refusal proves nothing
+            if isinstance(outcome, Throttled):
+                if not throttled:
+                    self.gate.throttle.lower(call.started, call.ended)
+                await self._back_off(throttled := throttled + 1, outcome, call.ended, needs_probe=False)
+                continue
+            first_tally = first_tally if failures else breaker.tally
+            failures += 1
+            suspect = failures > 1 or outcome.reason == "timeout"
+            await self._back_off(failures, outcome, call.ended, needs_probe=suspect)
+            for _ in range(min(_MOST_PROBES, int((call.ended - call.started) / _SECONDS_PER_EXTRA_PROBE))):
+                await self._await_probe()
+            if breaker.closed_at > call.started:
+                failures, suspect = 0, False
+            elif breaker.tally.since(first_tally).rule_out_chance(failures):
+                reason = "refused" if outcome.reason in ("bad_request", "forbidden") else "no_answer"
+                detail = f"the LLM server failed this prompt {failures} times ({outcome.reason}), and accepts others"
+                return Reject(reason, detail)
+            elif breaker.passed_at > call.ended:
+                on_suspicion()
+
+    async def _back_off(self, failures: int, error: Retry, failed_at: float, *, needs_probe: bool) -> None:
+        """Until the server is seen to work. After a first hiccup, or throttling, another call's answer shows that."""
+        self._hinted_until = max(
+            self._hinted_until, failed_at + error.wait_seconds if error.wait_seconds else -math.inf
+        )
+        backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures, 10), _LAST_BACKOFF_SECONDS) * random.uniform(0.5, 1)
+        await asyncio.sleep(max(backoff, min(error.wait_seconds, _LAST_BACKOFF_SECONDS)))
+        if needs_probe or self.breaker.answered_at < failed_at:
+            await self._await_probe()
+        await asyncio.sleep(max(0, failed_at + error.wait_seconds - time.monotonic()))
+
+    async def _guilty(self, demonstrations: Sequence[tuple[Pair, Label]]) -> set[str]:
+        """Those that make a harmless question fail, where a harmless demonstration does not."""
+        fails = await asyncio.gather(*map(self._fails_alone, demonstrations))
+        if fails and all(fails) and await self._fails_alone(HARMLESS[0]):
+            return set()
+        return {pair.hash for (pair, _), failed in zip(demonstrations, fails, strict=True) if failed}
+
+    async def _fails_alone(self, demonstration: tuple[Pair, Label]) -> bool:
+        """Events that were shown one demonstration share its check."""
+        pair, prompt = demonstration[0], self._known_good.showing_only(demonstration)
+        if self._known_good.accepts(pair):
+            return False
+        if not (check := self._checks.get(pair)):
+            check = self._checks[pair] = asyncio.create_task(self._settle(prompt))
+            check.add_done_callback(lambda _: self._checks.pop(pair))
+        if isinstance(await asyncio.shield(check), Reject):
+            return True
+        self._known_good.accept(pair)
+        return False
+
+    async def _call(self, prompt: Prompt, queue: Queue, *, insist: bool) -> Call:
+        while not (call := await self.gate.call(prompt, queue, insist=insist)):
+            await self._await_probe()
+        if isinstance(call.outcome, Answer):
+            self.gate.throttle.answered()
+            if self.breaker.outage:
+                self.gate.throttle.reset()
+                log.info("the LLM is back")
+            self.breaker.answered(call.ended)
+        self._observe(call)
+        return call
+
+    async def _await_probe(self) -> None:
+        """Until a probe that begins after now has passed. Whoever holds the lock sends it for all who wait."""
+        now = time.monotonic()
+        async with self._probing:
+            while self.breaker.passed_at < now:
+                self._stop_if_out_of_patience()
+                if (delay := self.breaker.next_probe - time.monotonic()) > 0:
+                    await asyncio.sleep(min(delay, 1))  # an answer to a call that is still out may end the wait
+                else:
+                    await self._probe()
+
+    async def _probe(self) -> None:
+        breaker, prompt = self.breaker, self._known_good.probe(self.breaker.failed_probes)
+        call = await self._call(prompt, "probe", insist=False)
+        if isinstance(call.outcome, AskAgain) and self._settings.llm.answer_attempts > 1:
+            call = await self._call(prompt, "probe", insist=True)
+        outcome, outage = call.outcome, breaker.outage
+        never_halt = self._settings.worker.max_failure_share == 1
+        if isinstance(outcome, Answer) or (isinstance(outcome, Reject) and never_halt):
+            breaker.probe_passed(call.started, call.ended)
+            return
+        self.gate.throttle.lower(call.started, call.ended)
+        breaker.probe_failed(outcome, call.started, call.ended)
+        if breaker.outage and not outage:
+            log.warning(f"pausing until a probe succeeds: {breaker.outage}", reason=breaker.outage.reason)
+
+    def _stop_if_out_of_patience(self) -> None:
+        outage = self.breaker.outage
+        if outage and self._patience < math.inf:
+            nothing_has_worked = self.breaker.answered_at == -math.inf and outage.reason != "rate_limited"
+            if nothing_has_worked or time.monotonic() - outage.since > self._patience:
+                raise Stop(f"{outage}. Then run this again: the answers so far are kept.")
+
+    def _note_probability(self, answer: Answer) -> None:
+        """One reply may be odd. They are lost if the first has none, or many in a row."""
+        self._without_probability = 0 if answer.probability is not None else self._without_probability + 1
+        allowed = _ANSWERS_WITHOUT_PROBABILITY if self.has_probabilities else 1
+        self.has_probabilities = self._without_probability < allowed
+        if not self.has_probabilities and not self._warned:
+            self._warned = True
+            log.warning(NO_PROBABILITIES)

@@ -1,0 +1,98 @@
+"""Makes single LLM calls, within the concurrency limit and the budget, and accounts for them."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, NamedTuple, get_args
+
+import structlog
+
+from streamer.errors import AskAgain, Reject, Retry, Usage
+from streamer.llm.backend import Backend
+from streamer.llm.budget import Budget, Charge
+from streamer.llm.prompt import Prompt
+from streamer.llm.throttle import Throttle
+from streamer.records.decisions import Answer
+from streamer.settings import Settings
+
+log = structlog.get_logger()
+
+Queue = Literal["ordinary", "retry", "probe"]
+_ANNOUNCE_SECONDS = 300
+
+
+class Call(NamedTuple):
+    outcome: Answer | Reject | Retry
+    started: float
+    ended: float
+    price: float
+
+
+class Gate:
+    def __init__(self, backend: Backend, settings: Settings, is_open: Callable[[], bool]) -> None:
+        """While `is_open` is false, only probes pass."""
+        self.throttle = Throttle(settings.llm.concurrency)
+        self.budget = Budget(settings.budget)
+        self.held_by: str | None = None  # a limit of the budget
+        self.held_until = self._announced_at = -math.inf
+        self._backend = backend
+        self._is_open = is_open
+        self._turns = {queue: asyncio.Lock() for queue in get_args(Queue)}  # first come, first served
+        self._waiting: Counter[Queue] = Counter()
+        self._changed = asyncio.Event()
+
+    async def call(self, prompt: Prompt, queue: Queue, *, insist: bool) -> Call | None:
+        """None if the gate shut before the call's turn came."""
+        if not (charge := await self._admit(prompt, queue)):
+            return None
+        outcome: Answer | Reject | Retry
+        started = time.monotonic()
+        try:
+            outcome = await self._backend.ask(prompt, insist=insist)
+        except (Retry, Reject) as error:
+            outcome = error
+        finally:
+            self.throttle.end(retry=queue == "retry")
+            self._changed.set()
+        # Where the server does not say, and may well have billed the call, the estimate stands.
+        if isinstance(outcome, Answer | AskAgain) and outcome.usage.prompt_tokens:
+            self.budget.settle(charge, outcome.usage)
+        elif isinstance(outcome, Retry) and outcome.reason != "timeout":
+            self.budget.settle(charge, Usage())
+        return Call(outcome, started, time.monotonic(), charge.money)
+
+    async def _admit(self, prompt: Prompt, queue: Queue) -> Charge | None:
+        self._waiting[queue] += 1
+        try:
+            async with self._turns[queue]:
+                while queue == "probe" or self._is_open():
+                    if not (delay := self._budget_delay() or self._slot_delay(queue)):
+                        self.throttle.start(retry=queue == "retry")
+                        return self.budget.start(time.time(), prompt.estimated_tokens)
+                    self._changed.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(min(delay, 60)):
+                            await self._changed.wait()
+                return None
+        finally:
+            self._waiting[queue] -= 1
+            self.held_by = self.held_by if self._waiting.total() else None
+            self._changed.set()
+
+    def _slot_delay(self, queue: Queue) -> float:
+        """A probe goes first, since failing prompts wait for its result."""
+        room = self.throttle.has_room(retry=queue == "retry", others_waiting=self._waiting["ordinary"] > 0)
+        return 0 if room and (queue == "probe" or not self._waiting["probe"]) else math.inf
+
+    def _budget_delay(self) -> float:
+        now, was_held = time.monotonic(), self.held_by
+        delay, self.held_by = self.budget.delay(time.time())
+        if was_held:
+            self.held_until = now
+        elif self.held_by and now - self._announced_at > _ANNOUNCE_SECONDS:
+            self._announced_at = now
+            log.warning("pausing at a limit of the budget", limit=self.held_by, seconds=round(delay))
+        return delay

@@ -1,0 +1,142 @@
+"""Any OpenAI-compatible chat server, through the SDK."""
+
+import asyncio
+import base64
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from datetime import date
+from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import httpx2
+import openai
+import orjson
+import structlog
+
+from streamer.errors import AskAgain, Retry, Stop
+from streamer.llm.openai_errors import Failure
+from streamer.llm.openai_reply import Reply
+from streamer.llm.openai_request import RequestForm
+from streamer.llm.prompt import Prompt, Wording
+from streamer.llm.verdict import VerdictReader
+from streamer.records.decisions import Answer
+from streamer.settings import LlmSettings
+
+log = structlog.get_logger()
+
+MAX_REPLY_BYTES = 8 * 2**20  # some 15,000 tokens with their log-probabilities
+_LISTING_SECONDS = 5
+
+
+class OpenAiBackend:
+    def __init__(self, settings: LlmSettings, wording: Wording) -> None:
+        self._client = _connect(settings)
+        self._settings = settings
+        self._prompt_version = wording.version
+        self._reminder = "\nReply with exactly " + " or ".join(f"<Label>{w}</Label>" for w in wording.words.values())
+        self._reader = VerdictReader(wording.words)
+        self._form = RequestForm(settings)
+        self._form_has_worked = False
+
+    async def ask(self, prompt: Prompt, *, insist: bool = False) -> Answer:
+        reply = await self._complete(prompt, insist)
+        if not (label := self._reader.label(reply.text, prompt.ad, truncated=reply.truncated)):
+            raise AskAgain("the LLM's answer names no clear label", reply.usage)
+        return Answer(
+            model=self._settings.model_name,
+            prompt_version=self._prompt_version,
+            label=label,
+            probability=self._reader.probability(reply.tokens, label, prompt.ad),
+            **reply.usage._asdict(),
+        )
+
+    async def shutdown_date(self) -> date | None:
+        # Few servers list one, and their listings come in every shape.
+        with suppress(openai.OpenAIError, TimeoutError, ValueError, LookupError, TypeError, AttributeError):
+            async with asyncio.timeout(_LISTING_SECONDS):
+                listing = orjson.loads(await self._client.get("/models", cast_to=bytes))
+            dates = {model["id"]: model.get("shutdown_date") for model in listing["data"]}
+            return date.fromisoformat(dates[self._settings.model_name][:10])
+        return None
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    async def _complete(self, prompt: Prompt, insist: bool) -> Reply:
+        form = first = self._form.with_more_room() if insist else self._form
+        while True:
+            try:
+                reply = await self._post(form.body(prompt.instruction, prompt.body + self._reminder * insist))
+            except Failure as failure:
+                if not (amended := form.amended(failure) or self._guess(form, failure)):
+                    raise failure.classify() from None
+                form = amended
+            else:
+                self._form_has_worked = True
+                if form is not first:
+                    self._adopt(form.lasting())
+                return reply
+
+    def _guess(self, form: RequestForm, failure: Failure) -> RequestForm | None:
+        """Some servers refuse a field that they do not know without naming it, and this is the newest."""
+        unexplained = not self._form_has_worked and failure.classify().reason == "bad_request"
+        return form.without("reasoning_effort") if unexplained else None
+
+    def _adopt(self, form: RequestForm) -> None:
+        if form != self._form:
+            self._form = form
+            changes = {"without": sorted(form.dropped), "system_role": form.system_role, "max_tokens": form.room}
+            log.info("the server refuses our first form of request; going on with another", **changes)
+
+    async def _post(self, body: dict[str, Any]) -> Reply:
+        try:
+            # `post` skips the typed layer, which costs more CPU than the request does.
+            async with asyncio.timeout(self._settings.timeout_seconds):
+                response = await self._client.post(
+                    "/chat/completions", content=orjson.dumps(body), cast_to=httpx2.Response
+                )
+        except TimeoutError:
+            raise Retry("timeout") from None
+        except openai.APIConnectionError:
+            raise Retry("unreachable") from None
+        except openai.APIStatusError as error:
+            raise Failure(error.status_code, error.body, error.response.headers) from None
+        return Reply(response.content, response.headers)
+
+
+def _connect(settings: LlmSettings) -> openai.AsyncOpenAI:
+    url = urlsplit(str(settings.base_url or os.environ.get("OPENAI_BASE_URL", "")))
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if not key and not url.geturl():
+        raise Stop(
+            "OPENAI_API_KEY is not set. Set it, or STREAMER_LLM__BASE_URL for a server that needs no key, "
+            "or STREAMER_LLM__BACKEND=local."
+        )
+    login, _, host = url.netloc.rpartition("@")
+    basic = {"Authorization": "Basic " + base64.b64encode(unquote_to_bytes(login)).decode()}
+    # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
+    limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
+    return openai.AsyncOpenAI(
+        api_key=key or "unused",
+        base_url=url._replace(netloc=host).geturl() or None,
+        default_headers=basic if login else None,
+        max_retries=0,
+        timeout=None,  # its limit is per read, and it reports a refused connection as a time-out
+        http_client=openai.DefaultAioHttpClient(limits=limits, event_hooks={"response": [_cap]}),
+    )
+
+
+async def _cap(response: httpx2.Response) -> None:
+    """Cuts the body, as decompressed, before the SDK reads it whole. What is cut is no longer a completion."""
+    chunks = response.aiter_bytes()
+
+    async def capped() -> AsyncIterator[bytes]:
+        size = 0
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                    return
+                yield chunk
+
+    response.aiter_bytes = capped  # type: ignore[method-assign, assignment]

@@ -1,0 +1,131 @@
+"""A chat completion as servers really send it: they leave out, or send as null, nearly anything."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+
+from streamer.errors import Reject, Retry, Usage
+from streamer.llm.openai_errors import Failure
+from streamer.llm.verdict import Token
+
+_IMPOSSIBLE = -9999.0  # OpenAI's own stand-in for a log-probability that it did not compute
+_FILTERED = ("content_filter", "safety", "prohibited_content", "blocklist", "recitation", "refusal", "guardrail")
+
+T = TypeVar("T")
+
+
+def _none_if_malformed(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+# An answer is worth having without these.
+Lenient = Annotated[T | None, WrapValidator(_none_if_malformed)]
+LogProbability = Annotated[float, Field(lt=1)]  # NaN fails this too
+
+
+class _Alternative(BaseModel):
+    token: str
+    logprob: LogProbability | None = None
+
+
+class _Scored(_Alternative):
+    top_logprobs: list[_Alternative] | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[_Scored] | None = None
+    # The same as parallel lists, which is the older completions route's form.
+    tokens: list[str] | None = None
+    token_logprobs: list[LogProbability | None] | None = None
+    top_logprobs: Lenient[list[dict[str, LogProbability] | None]] = None
+
+    def as_tokens(self) -> list[Token]:
+        if self.content:
+            return [
+                _token(one.token, one.logprob, {t.token: t.logprob for t in one.top_logprobs or ()})
+                for one in self.content
+            ]
+        texts = self.tokens or []
+        rivals = self.top_logprobs or [None] * len(texts)
+        return [_token(*parts) for parts in zip(texts, self.token_logprobs or (), rivals, strict=False)]
+
+
+def _token(text: str, logprob: float | None, rivals: Mapping[str, float | None] | None) -> Token:
+    known = {rival: chance for rival, chance in (rivals or {}).items() if chance is not None}
+    return Token(text, _IMPOSSIBLE if logprob is None else logprob, known)
+
+
+class _Part(BaseModel):
+    type: str | None = None
+    text: Lenient[str] = None
+    thought: bool | None = None
+
+    @property
+    def answer(self) -> str:
+        return (self.text or "") if self.type in (None, "text", "output_text") and not self.thought else ""
+
+
+class _Message(BaseModel):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning: Lenient[str] = None
+    reasoning_content: Lenient[str] = None
+
+
+class _Choice(BaseModel):
+    message: _Message | None = None
+    finish_reason: str | None = None
+    logprobs: Lenient[_Logprobs] = None
+    error: Any = None
+
+
+class _PromptDetails(BaseModel):
+    cached_tokens: NonNegativeInt | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: NonNegativeInt | None = None
+    completion_tokens: NonNegativeInt | None = None
+    prompt_tokens_details: Lenient[_PromptDetails] = None
+    prompt_cache_hit_tokens: NonNegativeInt | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] | None = None
+    usage: Lenient[_Usage] = None
+    error: Any = None
+
+
+class Reply:
+    def __init__(self, raw: bytes, headers: Mapping[str, str]) -> None:
+        """Raises Failure for an error inside the 200, Reject for a filtered answer, and Retry if there is none."""
+        try:
+            completion = _Completion.model_validate_json(raw)
+        except ValidationError:
+            raise Retry("no_completion") from None
+        choice = completion.choices[0] if completion.choices else _Choice()
+        if error := completion.error or choice.error:
+            raise Failure.inside_a_200(error, headers)
+        message, ending = choice.message or _Message(), (choice.finish_reason or "").lower()
+        if ending.startswith(_FILTERED) or message.refusal:
+            raise Reject("content_filter", "the LLM refused or filtered its answer")
+        self.truncated = ending in ("length", "max_tokens")
+        content = message.content or ""
+        self.text = content if isinstance(content, str) else "".join(part.answer for part in content)
+        if not self.text.strip() and not self.truncated:
+            # A server that looks for reasoning and finds no end to it files the whole answer there.
+            self.text = message.reasoning_content or message.reasoning or ""
+        if ending == "error" or not (self.text.strip() or self.truncated):
+            raise Retry("no_completion")
+        self.tokens = choice.logprobs.as_tokens() if choice.logprobs else []
+        self.usage = _billed(completion.usage or _Usage())
+
+
+def _billed(usage: _Usage) -> Usage:
+    prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or _PromptDetails()
+    cached = details.cached_tokens or usage.prompt_cache_hit_tokens or 0
+    return Usage(prompt, usage.completion_tokens or 0, min(cached, prompt))

@@ -1,0 +1,84 @@
+"""The form of request that a server accepts, worked out from its refusals. No I/O."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from streamer.llm.openai_errors import Failure
+from streamer.settings import LlmSettings
+
+_ROOM_TO_REASON = 8  # times llm.max_tokens
+_LEAST_ROOM = 16
+_LEAST_LASTING_ROOM = 256
+_OPTIONAL = re.compile(r"\b(top_logprobs|logprobs|temperature|max_tokens|max_completion_tokens|reasoning_effort)\b")
+_NO_SYSTEM_ROLE = re.compile(
+    r"roles must alternate|system (role|message|prompt|instruction)|developer instr|support 'system'"
+)
+_ROOM_DOES_NOT_FIT = re.compile(r"too large|too long|context[ _](length|size|window)|less than|at most|exceed")
+_ABOUT_ROOM = re.compile(r"max_(completion_|new_)?tokens|in the completion|output tokens")
+
+
+@dataclass(frozen=True)
+class RequestForm:
+    settings: LlmSettings
+    dropped: frozenset[str] = frozenset()
+    system_role: bool = True
+    room: int | None = None  # for the answer, where the settings' own does not fit
+
+    def body(self, instruction: str, question: str) -> dict[str, Any]:
+        messages = [{"role": "system", "content": instruction}, {"role": "user", "content": question}]
+        if not self.system_role:
+            messages = [{"role": "user", "content": f"{instruction}\n\n{question}"}]
+        fields = {"model": self.settings.model_name, "messages": messages, **self._options, **self.settings.extra_body}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def with_more_room(self) -> Self:
+        return replace(self, room=_ROOM_TO_REASON * self._usual_room)
+
+    def amended(self, failure: Failure) -> Self | None:
+        """A form that might get past this refusal. Refusals can quote the prompt, so keep it only if it works."""
+        if failure.status not in (400, 403, 422, 500):
+            return None
+        said = failure.said
+        if self.system_role and _NO_SYSTEM_ROLE.search(said):
+            return replace(self, system_role=False)
+        if _ABOUT_ROOM.search(said) and _ROOM_DOES_NOT_FIT.search(said):
+            return replace(self, room=self._room // 4) if self._room // 4 >= _LEAST_ROOM else None
+        if failure.status != 500 and failure.classify().reason not in ("bad_request", "forbidden"):
+            return None
+        named = (name for name in (failure.field("param"), *_OPTIONAL.findall(said)) if name in self._options)
+        return next(map(self.without, named), None)
+
+    def without(self, parameter: str) -> Self | None:
+        if parameter not in self._options:
+            return None
+        also = {"top_logprobs"} if parameter == "logprobs" else set()
+        room = None if parameter == "max_tokens" else self.room
+        return replace(self, dropped=self.dropped | {parameter} | also, room=room)
+
+    def lasting(self) -> Self:
+        """The form for later calls: the room that one long prompt left, or one retry needed, is no rule."""
+        if self.room is None:
+            return self
+        return replace(self, room=min(max(self.room, _LEAST_LASTING_ROOM), self._usual_room))
+
+    @property
+    def _usual_room(self) -> int:
+        # A model that wants `max_completion_tokens` counts its reasoning in them.
+        return self.settings.max_tokens * (_ROOM_TO_REASON if "max_tokens" in self.dropped else 1)
+
+    @property
+    def _room(self) -> int:
+        return self.room or self._usual_room
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "temperature": 0,
+            "logprobs": True,
+            "top_logprobs": 5,  # the most that Azure allows
+            "max_completion_tokens" if "max_tokens" in self.dropped else "max_tokens": self._room,
+        }
+        if self.settings.reasoning_effort != "default":
+            options["reasoning_effort"] = self.settings.reasoning_effort
+        return {name: value for name, value in options.items() if name not in self.dropped}

@@ -1,0 +1,72 @@
+"""Copies the model's log for another embedder.
+
+Invariants:
+- A copy is listed in the index only once it is whole, and no worker reads one that is not listed.
+- The old log is never changed, so workers run on during a migration, and going back is a change of settings.
+- The copy's learner resumes `expert-labels` from where the old one was before the copy began. What it reads twice,
+  merging ignores.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+
+from streamer.embedding.embedder import Embedder, make_embedder
+from streamer.errors import Stop
+from streamer.kafka.reader import Reader
+from streamer.kafka.topic_checks import check_log
+from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.writer import Outgoing, Writer
+from streamer.learning.featurise import in_generation, with_vectors
+from streamer.learning.updates import Update, generation_of, read_update
+from streamer.settings import Settings
+from streamer.worker.generations import labels_group, log_copy, log_index, newest_log
+
+_BATCH = 256
+
+
+def migrate(settings: Settings, from_topic: str | None, on_progress: Callable[[int, int], None]) -> tuple[str, str]:
+    """Returns the names of the log and of its copy."""
+    topics = Topics(settings)
+    source = Topic(from_topic, 1, {}) if from_topic else newest_log(topics)
+    check_log(topics, source)
+    return source.name, _copy(topics, source, make_embedder(settings.embedder), on_progress).name
+
+
+def _copy(topics: Topics, source: Topic, embedder: Embedder, on_progress: Callable[[int, int], None]) -> Topic:
+    generation, index = generation_of(embedder.fingerprint), log_index(topics)
+    writer = Writer(topics.kafka, "migrate")  # fences a migration that is still running
+    if generation in index.read():
+        raise Stop(f"{log_copy(topics, generation).name} already serves this embedder. Start workers with it.")
+    partitions = topics.partitions(topics.labels)
+    labels_read = topics.committed(labels_group(topics.id(source)), topics.labels, partitions, stable=True)
+    target, created = log_copy(topics, generation), False
+    for batch in _batches(topics, source, on_progress):
+        if batch[0].generation == generation:
+            raise Stop(f"{source.name} was built with this very embedder. Set embedder.model to the new one.")
+        if not created:
+            topics.ensure(target, index.topic)
+            created = True
+        records = with_vectors([in_generation(record, generation) for record in batch], embedder)
+        writer.write(
+            [Outgoing(target.name, record.event_id.encode(), record.to_json(), partition=0) for record in records]
+        )
+    if not created:
+        raise Stop(f"{source.name} is empty, so there is nothing to migrate. Start workers with the new embedder.")
+    with closing(Reader(topics.kafka, topics.labels.name, labels_group(topics.id(target)))) as labels:
+        writer.write([index.entry(generation, source=source.name)], labels.progress(labels_read))
+    return target
+
+
+def _batches(topics: Topics, source: Topic, on_progress: Callable[[int, int], None]) -> Iterator[list[Update]]:
+    """Up to the log's moving end. Stopping earlier could miss a key whose old record was compacted away meanwhile."""
+    with topics.reading(source, "migrate") as reader:
+        caught_up = False
+        while not caught_up:
+            batch, ends = [], topics.ends(source)
+            for record in reader.read(_BATCH, 1):
+                with suppress(ValueError):  # replicas pass over it too, and count it
+                    batch.append(read_update(record.value or b""))
+            if batch:
+                yield batch
+            on_progress(reader.positions.get(0, 0), ends[0])
+            caught_up = reader.reached(ends)

@@ -1,0 +1,1 @@
+"""Events, expert labels and decisions."""

@@ -1,0 +1,78 @@
+"""The records of `labeled-events` and `review-requests`."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from streamer.errors import Usage
+from streamer.records.events import Event, Record
+from streamer.records.pairs import Label
+
+DecidedBy = Literal["llm", "cache", "expert", "pool"]
+SkipReason = Literal["not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed"]
+ReviewReason = Literal["uncertain", "audit"]
+Evidence = dict[str, float]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def prompt_key_of(model: str, prompt_version: str) -> str:
+    """Names an LLM and a prompt together. What is learned about one such pairing does not hold for another."""
+    return f"{model} {prompt_version}"
+
+
+class Answer(Record):
+    """What the LLM itself said."""
+
+    model: str
+    prompt_version: str
+    label: Label
+    probability: Probability | None
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = Field(0, exclude=True)  # only for the bill
+
+    @property
+    def prompt_key(self) -> str:
+        return prompt_key_of(self.model, self.prompt_version)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+
+
+class Demonstration(Record):
+    id: str
+    pair_hash: str
+    label: Label
+    score: float
+
+
+class PolicyStamp(Record):
+    name: str
+    generation: str
+    version: int
+    explored: bool
+    round: int | None = None  # of the comparison with the control
+
+
+class Decision(Event):
+    """A record of `labeled-events`."""
+
+    schema_version: Literal[1] = 1
+    decision_id: str
+    decided_at: datetime
+    label: Label
+    probability: Probability
+    decided_by: DecidedBy
+    llm: Answer | None
+    demonstrations: list[Demonstration]
+    evidence: Evidence
+    policy: PolicyStamp
+    review: ReviewReason | None = None
+
+
+class ReviewRequest(Decision):
+    """A record of `review-requests`."""
+
+    reason: ReviewReason

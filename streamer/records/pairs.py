@@ -1,0 +1,43 @@
+"""A query with an ad, its two labels, and the hashes that name and sample pairs."""
+
+import hashlib
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+Label = Literal["relevant", "irrelevant"]
+LABELS: tuple[Label, Label] = ("relevant", "irrelevant")
+
+
+def sign(label: Label) -> int:
+    return 1 if label == "relevant" else -1
+
+
+def likelier(probability: float) -> Label:
+    return "relevant" if probability >= 0.5 else "irrelevant"
+
+
+def digest(*parts: str) -> str:
+    return hashlib.blake2b("\0".join(parts).encode(), digest_size=8).hexdigest()
+
+
+def in_share(event_id: str, purpose: str, share: float) -> bool:
+    """Sample events the same way on every worker and retry, and independently for each purpose."""
+    return int(digest(purpose, event_id), 16) < share * 2**64
+
+
+def normalise(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The text that gets a label. The model sees nothing else of an event."""
+
+    query: str
+    ad: str
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(normalise(self.query), normalise(self.ad))

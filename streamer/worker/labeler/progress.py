@@ -1,0 +1,64 @@
+"""What a labeler has done and has yet to do, as metrics, and whether a partition has stopped moving."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import structlog
+
+from streamer.llm.caller import Caller
+from streamer.records.decisions import Decision
+from streamer.worker.labeler.buffer import EventBuffer, Job, Tombstone
+from streamer.worker.monitor import metrics
+
+log = structlog.get_logger()
+
+
+class ProgressWatch:
+    def __init__(self, buffer: EventBuffer, caller: Caller) -> None:
+        self._buffer = buffer
+        self._caller = caller
+        self._unread_since: dict[int, tuple[int, float]] = {}
+        metrics.buffered.set_function(lambda: len(buffer))
+        metrics.partitions.set_function(lambda: len(buffer.by_partition))
+
+    def measure(self, positions: Mapping[int, int], ends: Mapping[int, int]) -> None:
+        buffers = dict(self._buffer.by_partition)
+        read = {partition: positions.get(partition, 0) for partition in buffers}
+        unread = {partition: max(0, ends.get(partition, 0) - at) for partition, at in read.items()}
+        metrics.lag.set(sum(unread.values()) + len(self._buffer))
+        idle = {partition: at for partition, at in read.items() if unread[partition] and not buffers[partition].jobs}
+        now, before = time.monotonic(), self._unread_since
+        self._unread_since = {
+            p: before[p] if p in before and before[p][0] == at else (at, now) for p, at in idle.items()
+        }
+
+    def standstills(self) -> dict[int, tuple[int, float]]:
+        """The offset that each partition waits on, and since when, where no pause or backlog explains it."""
+        standstills = dict(self._unread_since)
+        for partition, buffer in list(self._buffer.by_partition.items()):
+            with suppress(IndexError):
+                head = buffer.jobs[0]
+                if (since := head.finished_at or (head.request and head.request.asked_at)) and not self._caller.paused:
+                    standstills[partition] = head.record.offset, max(since, self._caller.resumed_at)
+        return standstills
+
+
+def count_committed(jobs: list[Job], commit_started: float) -> None:
+    order, commit, total = (metrics.stage_seconds.labels(stage) for stage in ("order", "commit", "total"))
+    commit_seconds, now = time.monotonic() - commit_started, time.time()
+    for job in jobs:
+        order.observe(commit_started - job.finished_at)
+        commit.observe(commit_seconds)
+        total.observe(max(0, now - job.record.timestamp_ms / 1000))
+        if isinstance(job.outcome, Decision):
+            metrics.decisions.labels(job.outcome.label, job.outcome.decided_by).inc()
+            if job.outcome.review:
+                metrics.review_requests.labels(job.outcome.review).inc()
+        elif isinstance(job.outcome, Tombstone):
+            metrics.tombstones.labels("event").inc()
+        elif job.outcome:
+            metrics.dead_letters.labels("event", job.outcome.reason).inc()
+            log.warning(
+                "dead letter", reason=job.outcome.reason, partition=job.record.partition, offset=job.record.offset
+            )

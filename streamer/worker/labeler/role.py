@@ -1,0 +1,230 @@
+"""Consumes `query-ad-events`, and commits each result with its offset.
+
+Invariants:
+- It keeps polling whatever the LLM does. Back-pressure pauses partitions; it never blocks the loop.
+- Halted, it commits nothing and keeps its partitions, so that lag stays true and no peer inherits the trouble.
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+import structlog
+
+from streamer.errors import Reject
+from streamer.kafka.clients import LABELERS
+from streamer.kafka.dead_letters import REDRIVEN, DeadLetters
+from streamer.kafka.errors import Redo, TooLarge
+from streamer.kafka.groups import GroupReader
+from streamer.kafka.key_value import KeyValueTopic
+from streamer.kafka.topics import Topics
+from streamer.kafka.writer import Outgoing, Writer
+from streamer.records.decisions import Decision, ReviewRequest
+from streamer.records.pairs import LABELS
+from streamer.settings import Settings
+from streamer.worker.follower import Follower
+from streamer.worker.labeler.buffer import EventBuffer, Job, Tombstone
+from streamer.worker.labeler.halting import KNOWN_GOOD_PREFIX, HaltRule
+from streamer.worker.labeler.intake import job_for
+from streamer.worker.labeler.progress import ProgressWatch, count_committed
+from streamer.worker.monitor import metrics
+from streamer.worker.monitor.llm import llm_problems
+from streamer.worker.pipeline_thread import PipelineThread
+from streamer.worker.role import Problem, Role
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 0.01
+_COMMIT_SECONDS = 0.05
+# Behind a backlog nobody gains from a quick commit, and each one costs the broker several writes.
+_BACKLOG = 200
+_BACKLOG_COMMIT_SECONDS = 0.25
+_REDO_SECONDS = 0.5
+_DRAIN_SHARE = 0.6  # of the shutdown deadline; the rest is for the commit and the checkpoint
+
+
+class Labeler(Role):
+    name = "labeler"
+
+    def __init__(
+        self, settings: Settings, topics: Topics, follower: Follower, pipeline: PipelineThread, worker_id: str
+    ) -> None:
+        super().__init__(settings, topics)
+        self._follower = follower
+        self._pipeline = pipeline
+        self._worker_id = worker_id
+        self._buffer = EventBuffer(self.settings.worker.max_buffered)
+        self._dead_letters = DeadLetters(topics.dead_letters.name)
+        self._summary = KeyValueTopic(topics, topics.summary)
+        self._rule = HaltRule(settings, topics.events.name)
+        self._stored_keys: frozenset[str] = frozenset()  # those of the rule's that Kafka holds
+        self._failed_commits = 0
+        self._waiting: str | None = "starting"
+        self._halted: str | None = None
+        self._positions: dict[int, int] = {}
+        self._watch = ProgressWatch(self._buffer, pipeline.caller)
+        self._next_commit = 0.0
+        metrics.halted.set_function(lambda: any(problem.state == "halted" for problem in self.problems()))
+
+    def serve(self) -> None:
+        while self.running() and self._must_wait():
+            self.stopping.wait(0.2)
+        if not self.running():
+            return
+        self._waiting = "the labeler is starting transactions. If that lasts, its log has Kafka's reason"
+        self._read_known_good()
+        self._renew_writer()
+        with closing(GroupReader(self.topics, self.topics.events, LABELERS, self._assigned, self._revoked)) as reader:
+            self._positions, self._waiting, self._failed_commits = reader.positions, None, 0
+            try:
+                while self.running():
+                    self._turn(reader)
+                self._drain(reader)
+            finally:
+                self._waiting = "the labeler is leaving its group"
+                self._revoked(list(self._buffer.by_partition))
+
+    def _renew_writer(self) -> None:
+        self._writer = Writer(self.kafka, f"labeler-{self._worker_id}")
+
+    def _read_known_good(self) -> None:
+        self._stored_keys = frozenset(key for key in self._summary.read() if key.startswith(KNOWN_GOOD_PREFIX))
+
+    def _must_wait(self) -> bool:
+        sizes, needed = self._follower.replica.pool.sizes, self.settings.selection.needed_per_label
+        reason = None
+        if not self._follower.caught_up:
+            reason = "waiting for the replica to catch up"
+        elif any(sizes[label] < needed for label in LABELS):
+            reason = (
+                f"waiting for a pool of {needed} relevant and {needed} irrelevant pairs (it has {sizes['relevant']} "
+                f"and {sizes['irrelevant']}); seed it with `streamer send labels FILE`"
+            )
+        if reason != self._waiting:
+            log.info(reason or "ready to label")
+        self._waiting = reason or self._waiting
+        return reason is not None
+
+    def _turn(self, reader: GroupReader) -> None:
+        jobs = []
+        for record in reader.read(256, _POLL_SECONDS):
+            if record.partition in self._buffer.by_partition:
+                jobs.append(job_for(record, self.settings.input.fields))
+                self._buffer.add(jobs[-1])
+                if self._throttle(reader):
+                    break
+        if requests := [job.request for job in jobs if job.request]:
+            self._pipeline.submit(requests)
+        if time.monotonic() >= self._next_commit:
+            self._commit(reader)
+            self._throttle(reader)
+
+    def _throttle(self, reader: GroupReader) -> bool:
+        changes = self._buffer.pauses()
+        for partition, full in changes.items():
+            reader.set_paused(partition, full)
+        return bool(changes)
+
+    def _drain(self, reader: GroupReader) -> None:
+        deadline = time.monotonic() + _DRAIN_SHARE * self.settings.worker.shutdown_seconds
+        while not self._halted and (self._pipeline.drain() or self._buffer.finished(1)):
+            if time.monotonic() > deadline:
+                self._commit(reader)
+                return
+            self._turn(reader)
+
+    def _commit(self, reader: GroupReader) -> None:
+        jobs = self._buffer.finished(1_000)
+        # Redriven events come all at once, and many are bound to fail again.
+        counted = (job.outcome for job in jobs if REDRIVEN not in job.record.headers)
+        failures = [one if isinstance(one, Reject) else None for one in counted if not isinstance(one, Tombstone)]
+        if self._must_halt(failures) or not jobs:
+            return
+        started, known_good = time.monotonic(), self._rule.known_good
+        ends = {job.record.partition: job.record.offset + 1 for job in jobs}
+        try:
+            records = [record for job in jobs for record in self._output(job)]
+            records += map(self._summary.entry, known_good - self._stored_keys)
+            self._writer.write(records, reader.progress(ends))
+        except TooLarge as error:
+            self._dead_letters.shrink(error, [job.record for job in jobs if isinstance(job.outcome, Reject)])
+            return
+        except Redo as error:
+            self._redo_later(error)
+            return
+        self._next_commit = started + (_BACKLOG_COMMIT_SECONDS if len(self._buffer) > _BACKLOG else _COMMIT_SECONDS)
+        self._stored_keys |= known_good
+        self._failed_commits = 0
+        self._buffer.release(jobs)
+        self._rule.record(failures)
+        count_committed(jobs, started)
+
+    def _redo_later(self, error: Redo) -> None:
+        metrics.kafka_retries.labels("redo").inc()
+        log.warning("a commit failed, and will be redone", cause=str(error))
+        self._next_commit = time.monotonic() + _REDO_SECONDS
+        self._failed_commits += 1
+        if self._failed_commits % 2 == 0:  # only a new writer recovers from an expired transactional id
+            self._renew_writer()
+
+    def _output(self, job: Job) -> Iterator[Outgoing]:
+        if isinstance(decision := job.outcome, Decision):
+            yield Outgoing(self.topics.decisions.name, decision.event_id.encode(), decision.to_json())
+            if decision.review:
+                request = ReviewRequest(**dict(decision), reason=decision.review)
+                yield Outgoing(self.topics.reviews.name, decision.event_id.encode(), request.to_json())
+        elif isinstance(job.outcome, Reject):
+            yield self._dead_letters.letter(job.record, job.outcome)
+
+    def _must_halt(self, failures: list[Reject | None]) -> bool:
+        """It stays up, because a crash loop would send another window of events to `dead-letters` each time."""
+        if self._halted and self._rule.share is not None:
+            return True
+        self._rule.learn(self._stored_keys)
+        self._rule.learn_from(job.outcome for job in self._buffer.jobs() if isinstance(job.outcome, Decision))
+        if not (objection := self._rule.objection(failures)):
+            if self._halted:
+                log.info("no longer halted")
+            self._halted = None
+            return False
+        self._next_commit = time.monotonic() + _REDO_SECONDS
+        if self._rule.share is not None:
+            self._pipeline.drain()
+        elif not all(job.outcome for job in self._buffer.jobs()):
+            return True  # an event that is still out may yet give a label
+        if not self._halted:
+            self._halted = f"halted: {objection}"
+            log.error(self._halted)
+        return True
+
+    def _assigned(self, starts: Mapping[int, int]) -> None:
+        for partition, offset in starts.items():
+            self._buffer.open(partition, offset)
+
+    def _revoked(self, partitions: list[int]) -> None:
+        self._buffer.close(partitions)
+        self._pipeline.stop_cancelled()
+        self._failed_commits = 0  # commits are expected to fail during a rebalance
+
+    def measure(self) -> None:
+        if self._halted:
+            self._read_known_good()  # a peer may have labelled an event since
+        self._watch.measure(self._positions, self.topics.ends(self.topics.events))
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from llm_problems(self._pipeline.caller)
+        if self._waiting:
+            yield Problem("waiting", self._waiting)
+        if self._failed_commits > 2:
+            yield Problem("kafka_outage", "Kafka refuses the labeler's commits. Its log has the reason")
+        if self._halted:
+            yield Problem("halted", self._halted)
+            return
+        for partition, (offset, since) in self._watch.standstills().items():
+            if (seconds := time.monotonic() - since) > self.settings.worker.stuck_seconds:
+                place = f"{self.topics.events.name}[{partition}] has been stuck at offset {offset}"
+                yield Problem("stuck", f"{place} for {seconds:.0f} s. Restart the worker")
+
+    def notices(self) -> Iterator[Problem]:
+        return self._pipeline.notices()

@@ -1,0 +1,1 @@
+"""Metrics, health, and the reports that `streamer status` reads."""

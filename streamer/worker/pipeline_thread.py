@@ -1,0 +1,54 @@
+"""Runs the engine's pipeline on an event loop of its own, for the roles' threads to hand requests to."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from streamer.embedding.embedder import Embedder
+from streamer.engine.pipeline import EMBED_BATCH, Pipeline, Request, take
+from streamer.engine.planner import Planner
+from streamer.learning.replica import Replica
+from streamer.llm.backend import Backend, warn_of_shutdown
+from streamer.llm.caller import Caller
+from streamer.settings import Settings
+from streamer.worker.monitor.llm import llm_notices, observe_call, observe_stage, watch
+from streamer.worker.role import Problem
+
+
+class PipelineThread:
+    def __init__(self, settings: Settings, embedder: Embedder, replica: Replica, backend: Backend) -> None:
+        self.caller = Caller(backend, settings, observe_call)
+        self._pipeline = Pipeline(settings, embedder, Planner(settings, replica), self.caller, observe_stage)
+        self._backend = backend
+        self._loop = asyncio.new_event_loop()
+        self._requests: asyncio.Queue[Request] = asyncio.Queue()
+        self._shutdown_warning: str | None = None
+        watch(self._pipeline)
+
+    def run(self) -> None:
+        self._loop.run_until_complete(self._run())
+
+    def submit(self, requests: Sequence[Request]) -> None:
+        self._loop.call_soon_threadsafe(lambda: list(map(self._requests.put_nowait, requests)))
+
+    def stop_cancelled(self) -> None:
+        self._loop.call_soon_threadsafe(self._pipeline.stop_cancelled)
+
+    def drain(self) -> bool:
+        """Start nothing new, and say whether any call that can finish is still out."""
+        self._pipeline.draining = True
+        return self._pipeline.has_calls_out and not self.caller.paused
+
+    def notices(self) -> Iterator[Problem]:
+        yield from llm_notices(self._pipeline)
+        if self._shutdown_warning:
+            yield Problem("notice", self._shutdown_warning)
+
+    async def _run(self) -> None:
+        await asyncio.gather(self._check_model(), self._pipeline.run(self._batches()))
+
+    async def _check_model(self) -> None:
+        self._shutdown_warning = await warn_of_shutdown(self._backend)
+
+    async def _batches(self) -> AsyncIterator[list[Request]]:
+        while True:
+            yield await take(self._requests, EMBED_BATCH)

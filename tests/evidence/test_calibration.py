@@ -1,0 +1,140 @@
+import random
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from streamer.engine.conclusion import conclude
+from streamer.engine.review import Reviewer
+from streamer.evidence.calibration import Calibrator, Logistic, Outcome, SkipRule
+from streamer.records.decisions import Answer
+from streamer.settings import Settings
+from tests.support.fakes import SimulatedLlm, ToyEngine, copy_of, shop
+
+
+def test_the_fit_minimises_the_penalised_log_loss():
+    rng = np.random.default_rng(0)
+    x = rng.normal([3, -1], [0.1, 5], size=(300, 2))
+    y = rng.random(300) < 1 / (1 + np.exp(-(8 * (x[:, 0] - 3) + 0.2 * x[:, 1])))
+    z = (x - x.mean(0)) / (x.std(0) + 1e-3)
+    best = minimize(
+        lambda w: np.logaddexp(0, (1 - 2 * y) * (z @ w[:2] + w[2])).sum() + w[:2] @ w[:2] / 0.6, [0, 0, 0]
+    ).x
+    model = Logistic.fit([{"a": a, "b": b} for a, b in x], y.tolist(), 100)
+    assert [model({"a": a, "b": b}) for a, b in x] == pytest.approx(1 / (1 + np.exp(-z @ best[:2] - best[2])), abs=2e-3)
+
+
+def biased(query, ad, shown):
+    """Ranks well, and says `relevant` to everything."""
+    return 0.95 if query.split()[0] in ad.split() else 0.6
+
+
+def play(engine, cases, learn=True, judge=biased):
+    decisions = engine.decide(cases, SimulatedLlm(judge, engine.settings))
+    if learn:
+        engine.teach(cases, decisions)
+    return decisions
+
+
+def accuracy(cases, answers):
+    return np.mean([answer.label == one.truth for one, answer in zip(cases, answers, strict=True)])
+
+
+def is_the_llms_own(decisions):
+    return all((d.label, d.probability) == (d.llm.label, d.llm.probability) for d in decisions)
+
+
+def test_the_llms_answer_stands_until_there_are_enough_labels_and_then_its_bias_goes():
+    engine, test = ToyEngine(shop(50, "pool")), shop(300, "test")
+    play(engine, shop(99, "early"))
+    assert is_the_llms_own(play(engine, test, learn=False))
+    play(engine, shop(200, "later"))
+    decisions = play(engine, test, learn=False)
+    assert accuracy(test, decisions) > accuracy(test, [d.llm for d in decisions]) + 0.15
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [
+        ({}, True),
+        ({"llm": {"model": "other"}}, False),
+        ({"prompt": {"instruction": "Other."}}, False),
+        ({"calibration": {"enabled": False}}, False),
+    ],
+)
+def test_another_replica_agrees_unless_its_llm_or_prompt_differs(change, kept):
+    engine = ToyEngine(shop(50, "pool"))
+    (decision, *_) = play(engine, shop(150, "trial"))
+    other = copy_of(engine, Settings(**change))
+    ours, theirs = (one.model.calibrator.final(decision.llm, decision.evidence) for one in (engine.replica, other))
+    assert ours is not None
+    assert theirs == (ours if kept else None)
+
+
+def test_evidence_never_includes_the_pairs_own_label():
+    pool, cases = shop(50, "pool"), shop(1, "new")
+    copy = cases[0]._replace(event=cases[0].event.model_copy(update={"event_id": "copy"}))
+    knowing = ToyEngine([*pool, copy], skip={"expert_pairs": False})
+    assert knowing.plan(cases)[0].evidence == ToyEngine(pool).plan(cases)[0].evidence
+
+
+def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_asked():
+    engine, test = ToyEngine(shop(50, "pool"), skip={"error_rate": 0.25, "check_share": 0.1}), shop(600, "test")
+    play(engine, shop(600, "trial"))
+    decisions = play(engine, test, learn=False)
+    skipped = [(one, d) for one, d in zip(test, decisions, strict=True) if d.decided_by == "pool"]
+    assert 0.4 < len(skipped) / len(test) < 0.95
+    assert accuracy(*zip(*skipped, strict=True)) >= 0.75
+    assert all(d.llm is None and not d.demonstrations for _, d in skipped)
+    calibrator = engine.replica.model.calibrator
+    assert any(d.llm and calibrator.instead_of_asking(d.evidence) is not None for d in decisions)
+
+
+def test_nothing_is_skipped_by_default_or_on_useless_evidence():
+    rng = random.Random(0)
+    noise = [Outcome(rng.random() < 0.5, {"a": rng.random()}, None, {}) for _ in range(500)]
+    clear = [outcome._replace(relevant=outcome.evidence["a"] > 0.5) for outcome in noise]
+    assert Calibrator.fit(noise, noise, "", Settings(skip={"error_rate": 0.1})).skip_rule is None
+    assert Calibrator.fit(clear, clear, "", Settings()).skip_rule is None
+    assert Calibrator.fit(clear, clear, "", Settings(skip={"error_rate": 0.1})).skip_rule
+
+
+@pytest.mark.parametrize(("labels", "least_skipped"), [(100, 0), (400, 0.05), (3_000, 0.45)])
+def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skipped):
+    rng, weights, names = np.random.default_rng(labels), np.array([2, 1, 1, 0, 0, 0, 0]), "abcdefg"
+    population = rng.normal(size=(20_000, 7))
+    truth, broken, skipped = 1 / (1 + np.exp(-population @ weights)), 0, []
+    for _ in range(100):
+        rows = rng.choice(len(population), labels)
+        sample = [
+            Outcome(rng.random() < truth[n], dict(zip(names, population[n], strict=True)), None, {}) for n in rows
+        ]
+        sure = np.zeros(len(population), bool)
+        if rule := SkipRule.certify(sample, 0.1):
+            said = 1 / (1 + np.exp(-population @ [rule.model.weights[name] for name in names] - rule.model.bias))
+            sure = np.abs(said - 0.5) >= rule.margin
+            broken += np.where(said >= 0.5, 1 - truth, truth)[sure].mean() > 0.1
+        skipped.append(sure.mean())
+    assert broken <= 5
+    assert np.mean(skipped) >= least_skipped
+
+
+def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():
+    engine, cases = ToyEngine(shop(300, "pool"), review={"uncertain_per_hour": 600, "audit_share": 0}), shop(300, "new")
+    bare = Answer(
+        model="m", prompt_version="p", label="relevant", probability=None, prompt_tokens=1, completion_tokens=1
+    )
+    reviewer = Reviewer(engine.settings.review)
+    decisions = [conclude(replace(plan, answer=bare), reviewer, datetime.now(UTC)) for plan in engine.plan(cases)]
+    asked = [one for one, decision in zip(cases, decisions, strict=True) if decision.review == "uncertain"]
+    assert len(asked) > 10
+    assert np.mean([one.truth == "irrelevant" for one in asked]) > np.mean([one.truth == "irrelevant" for one in cases])
+
+
+def test_another_prompts_accuracy_is_not_this_ones():
+    engine = ToyEngine(shop(50, "pool"), review={"uncertain_per_hour": 0})
+    play(engine, shop(30, "trial"))
+    assert engine.replica.model.quality.labels == 30
+    assert copy_of(engine, Settings(prompt={"instruction": "Other."})).model.quality.labels == 0
