@@ -5,13 +5,21 @@ The answers were given with no demonstrations, so this says nothing about select
 
 import asyncio
 import json
+import random
+from itertools import chain, product
 from pathlib import Path
+from statistics import fmean
+
+import numpy as np
 
 from streamer.embedding.embedder import make_embedder
-from streamer.evaluation.cases import read_cases
-from streamer.evaluation.experiment import Contender, Split, run
-from streamer.evaluation.report import Report
-from streamer.files.table import Layout, Table
+from streamer.engine.local import LocalEngine, event_for
+from streamer.evaluation.cases import Split, as_cases
+from streamer.evaluation.experiment import Contender, run
+from streamer.evidence.reliability import calibration_error
+from streamer.files.layout import Layout
+from streamer.files.table import Table
+from streamer.llm.caller import Caller
 from streamer.llm.prompt import wording_for
 from streamer.records.decisions import Answer
 from streamer.records.events import ExpertLabel
@@ -20,33 +28,72 @@ from streamer.settings import load_settings
 
 
 class Recording:
-    def __init__(self, answers, files, settings):
+    """`answers` holds an `event_id`, and `grades` of which `Exact` is the relevant one, for each of the labels."""
+
+    def __init__(self, answers, labels, settings):
         self._wording, self._model = wording_for(settings), settings.llm.model_name
-        chances = {row["event_id"]: row["probability"] for row in map(json.loads, answers.read_text().splitlines())}
-        rows = (row for path in files for row in Table(path, Layout()).all(ExpertLabel))
-        self._chances = {self._wording.prompt(row.pair): chances[row.event_id] for row in rows}
+        chances = {row["event_id"]: row["grades"]["Exact"] for row in map(json.loads, answers.read_text().splitlines())}
+        self._chances = {self._wording.prompt(one.pair).body: chances[one.event_id] for one in labels}
 
     async def ask(self, prompt, *, insist=False):
-        chance = self._chances[prompt]
+        chance = self._chances[prompt.body.rpartition("\n\n")[2]]
         stamps = {"model": self._model, "prompt_version": self._wording.version}
         return Answer(**stamps, label=likelier(chance), probability=chance, prompt_tokens=0, completion_tokens=0)
 
 
-def recorded(pool: Path, train: Path, test: Path, answers: Path, error_rates: str = "0.1"):
-    """ANSWERS holds an `event_id` and a `probability` for each training and test pair."""
-    base = load_settings()
-    embedder, backend = make_embedder(base.embedder), Recording(answers, [train, test], base)
-    seeds, trials, held_out = (read_cases(path, Layout(), str(n)) for n, path in enumerate((pool, train, test)))
-    split = Split(seeds, trials, [], held_out)
-    for rate in [None, *map(float, error_rates.split(","))]:
-        settings = base.changed(skip={"error_rate": rate})
-        result = asyncio.run(run(Contender("none"), split, settings, embedder, backend))
-        report = Report(split, settings).figures({"none": result})
-        row = report["policies"]["none"]
-        figures = {"skip.error_rate": rate, "skipped": row["skipped_share"], "final": row["final"]["accuracy"]}
-        figures["calibration_error"] = row["final"]["calibration_error"]
-        if not rate:
-            figures["llm"] = row["llm"]["accuracy"]
-            figures["no_llm"] = report["baselines"]["no-llm"]["final"]["accuracy"]
-            figures["surest_half_skipped"] = row["cost_curve"][5]["accuracy"]
-        yield figures
+def read(folder, *names):
+    return [list(Table(folder / f"en.{name}.jsonl", Layout()).all(ExpertLabel)) for name in names]
+
+
+def recorded(folder: Path, judged: str = "500,3099", draws: int = 6, error_rates: str = "0.1,0.15"):
+    """FOLDER holds en.pool, en.train, en.test, en.fresh and en.strong-model.graded, each as .jsonl."""
+    base, (pool, train, *tests) = load_settings(), read(folder, "pool", "train", "test", "fresh")
+    tests, known = dict(zip(("test", "fresh"), tests, strict=True)), pool + train
+    backend = Recording(folder / "en.strong-model.graded.jsonl", chain(known, *tests.values()), base)
+    embedder = make_embedder(base.embedder)
+
+    async def labelled(labels):
+        settings = base.changed(rehearsal={"labels": len(labels)}, skip={"expert_pairs": False})
+        engine = LocalEngine(settings, embedder, Caller(backend, settings))
+        await engine.learn(labels)
+        for name, test in tests.items():
+            decisions = await engine.pipeline.decide([event_for(one.pair) for one in test])
+            yield name, figures([one.label for one in test], decisions, engine.log.replica.model.calibrator)
+
+    async def over_draws(size):
+        samples = [random.Random(draw).sample(known, size) for draw in range(draws if size < len(known) else 1)]
+        rows = [row for sample in samples async for row in labelled(sample)]
+        means = {name: mean_of([row for test, row in rows if test == name]) for name in tests}
+        return [{"judged": size, "on": name, **mean} for name, mean in means.items()]
+
+    for size in map(int, judged.split(",")):
+        yield from asyncio.run(over_draws(size))
+    # The skip rule rests on real decisions only, so here the training pairs come as traffic.
+    for rate, (name, test) in product(map(float, filter(None, error_rates.split(","))), tests.items()):
+        contender = Contender.named("none", base.changed(skip={"error_rate": rate}))
+        split = Split(as_cases(pool, "pool"), as_cases(train, "train"), [], as_cases(test, "test"))
+        decisions = asyncio.run(run(contender, split, embedder, Caller(backend, contender.settings))).test
+        right = np.array([decision.label == one.label for one, decision in zip(test, decisions, strict=True)])
+        skipped = np.array([not decision.llm for decision in decisions])
+        errors = (~right[skipped]).sum() / max(1, skipped.sum())
+        yield {
+            "skip.error_rate": rate,
+            "on": name,
+            "skipped": skipped.mean(),
+            "their_errors": errors,
+            "final": right.mean(),
+        }
+
+
+def figures(truths, decisions, calibrator):
+    pairs = list(zip(truths, decisions, strict=True))
+    return {
+        "llm": fmean(d.llm.label == truth for truth, d in pairs),
+        "final": fmean(d.label == truth for truth, d in pairs),
+        "no_llm": fmean(likelier(calibrator.before_asking(d.evidence)) == truth for truth, d in pairs),
+        "calibration_error": calibration_error((d.probability, truth == "relevant") for truth, d in pairs),
+    }
+
+
+def mean_of(rows):
+    return {name: fmean(row[name] for row in rows) for name in rows[0]}

@@ -40,8 +40,8 @@ def broker():
 
 class Rig(Cluster):
     def worker(self, real=True, **settings):
-        """With the product's defaults, in place of the tests' short time-outs and single thread."""
-        kept = ("kafka__bootstrap_servers", "kafka__prefix", "kafka__partitions", "llm__base_url")
+        """With the product's time-outs and threads in place of the tests'. A rehearsal would count as traffic."""
+        kept = ("kafka__bootstrap_servers", "kafka__prefix", "kafka__partitions", "llm__base_url", "rehearsal__labels")
         self._defaults = {name: self._defaults[name] for name in kept}
         return self.start(real=real, **settings)
 

@@ -13,7 +13,7 @@ from streamer.embedding.embedder import make_embedder
 from streamer.embedding.vectors import joined, pack, snap
 from streamer.evidence.index import VectorIndex
 from streamer.evidence.neighbourhood import neighbourhoods
-from streamer.evidence.pool import key_of
+from streamer.evidence.pool import Exclusion, key_of
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import Judgment, StatedPair, Update, Version, generation_of
 from streamer.records.events import Event
@@ -77,22 +77,22 @@ def flat_search(pool, label, vectors, count):
 def selection(replica, vectors, settings):
     pool, shortlist = replica.pool, settings.selection.shortlist
     exact, on_all, on_one = zip(*(flat_search(pool, label, vectors, shortlist) for label in LABELS), strict=True)
-    bandit, events, found = Bandit(pool, 3, settings.bandit), [Event(**e) for e in distinct(_TARGETS, "e")], []
+    bandit, events, near = Bandit(pool, 3, settings.bandit), [Event(**e) for e in distinct(_TARGETS, "e")], []
     with threadpool_limits(1):  # as in the worker
         with Stopwatch() as searching:
             for label, first in product(LABELS, range(0, _TARGETS, _BATCH)):
                 pool._indexes[label].search(joined(vectors[first : first + _BATCH]), shortlist)
         with Stopwatch() as surveying:
             for first in range(0, _TARGETS, _BATCH):
-                found += neighbourhoods(
-                    pool, events[first : first + _BATCH], vectors[first : first + _BATCH], shortlist
-                )
+                batch = events[first : first + _BATCH]
+                pairs, exclusions = [e.pair for e in batch], [Exclusion(e.event_id, e.pair.hash) for e in batch]
+                near += neighbourhoods(pool, pairs, vectors[first : first + _BATCH], exclusions, shortlist)
         with Stopwatch() as scoring:
-            for number, neighbourhood in enumerate(found):
+            for number, neighbourhood in enumerate(near):
                 bandit.select(neighbourhood, Belief(replica.model.fit, 0.5, explore=number % 5 == 0))
     found = (
         len({key_of(m.pair_hash) for m in s.shortlist} & {*one, *other})
-        for s, one, other in zip(found, *exact, strict=True)
+        for s, one, other in zip(near, *exact, strict=True)
     )
     return {
         "flat_searches_a_second": _TARGETS / sum(on_all),

@@ -1,4 +1,23 @@
-"""A Kafka worker that labels query-ad pairs with an LLM and learns from expert labels.
+"""Labels query-ad pairs with an LLM, and learns from expert labels.
 
-The public surface is the command line, the settings, the topics and the metrics. Modules are internal.
+Python programs may rely on the names below. Every module is internal.
 """
+
+from typing import TYPE_CHECKING
+
+from streamer.errors import Stop
+
+if TYPE_CHECKING:
+    from streamer.engine.api import Engine
+    from streamer.engine.results import Result
+
+__all__ = ["Engine", "Result", "Stop"]
+
+
+def __getattr__(name: str) -> object:
+    """These take seconds to import, so that waits until they are used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'streamer' has no attribute '{name}'")
+    from streamer.engine import api
+
+    return getattr(api, name)

@@ -153,6 +153,10 @@ class SelectionSettings(Section):
     seed: int = 0
 
     @property
+    def neighbours(self) -> int:
+        return max(self.shortlist, self.per_label)
+
+    @property
     def needed_per_label(self) -> int:
         if self.min_pool_per_label is not None:
             return self.min_pool_per_label
@@ -174,8 +178,13 @@ class BanditSettings(Section):
 
 class CalibrationSettings(Section):
     enabled: bool = True
+    threshold: float = Field(0.5, gt=0, lt=1)
     min_labels: int = Field(100, ge=20)
     window: int = Field(5_000, ge=100, le=100_000)
+
+
+class RehearsalSettings(Section):
+    labels: NonNegativeInt = 500
 
 
 class SkipSettings(Section):
@@ -245,6 +254,7 @@ class Settings(BaseSettings):
     selection: SelectionSettings = SelectionSettings()
     bandit: BanditSettings = BanditSettings()
     calibration: CalibrationSettings = CalibrationSettings()
+    rehearsal: RehearsalSettings = RehearsalSettings()
     skip: SkipSettings = SkipSettings()
     control: ControlSettings = ControlSettings()
     review: ReviewSettings = ReviewSettings()
@@ -254,11 +264,16 @@ class Settings(BaseSettings):
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
 
+    @property
+    def outcomes_wanted(self) -> int:
+        """How many a rehearsal makes up. The calibrator would not use more than its window."""
+        return min(self.rehearsal.labels, self.calibration.window)
+
     def changed(self, **sections: Mapping[str, Any]) -> Self:
         """A copy with other values for some keys. None leaves a key as it is."""
         changed = {}
         for name, keys in sections.items():
-            if name not in type(self).model_fields:
+            if name not in type(self).model_fields or not isinstance(keys, Mapping):
                 raise Stop(f"{name}: no such section. Choose from {', '.join(type(self).model_fields)}.")
             section = getattr(self, name)
             given = {key: getattr(section, key) for key in section.model_fields_set}
@@ -280,6 +295,13 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
 
+def read_tables(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise Stop(f"cannot read {path} as UTF-8 TOML: {error}") from None
+
+
 def load_settings(path: Path | None = None) -> Settings:
     for variable in os.environ:
         section, nested, _ = variable.lower().removeprefix("streamer_").partition("__")
@@ -290,11 +312,7 @@ def load_settings(path: Path | None = None) -> Settings:
                 f'{variable}: give all fields as one JSON object, as in STREAMER_LLM__EXTRA_BODY={{"top_k": 5}}.'
             )
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
-    except (OSError, ValueError) as error:
-        raise Stop(f"cannot read {path} as UTF-8 TOML: {error}") from None
-    try:
-        return Settings(**table)
+        return Settings(**read_tables(path) if path else {})
     except ValidationError as error:
         raise Stop("\n".join(map(_explain, error.errors()))) from None
     except SettingsError as error:

@@ -4,9 +4,12 @@ from contextlib import suppress
 import pytest
 import structlog
 from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
 
+from streamer.cli.app import app
 from tests.support.broker import GIVEN_BROKER, LocalBroker
 from tests.support.cluster import Cluster
+from tests.support.fakes import WordEmbedder
 from tests.support.stub_llm import StubLlm
 
 settings.register_profile(
@@ -57,6 +60,22 @@ def broker(tmp_path_factory):
 def llm():
     with StubLlm() as stub:
         yield stub
+
+
+@pytest.fixture
+def offline(llm, monkeypatch, tmp_path):
+    """Runs a command in this process, in an empty folder, with the toy embedder and the stub LLM."""
+    for user in ("operations.label", "operations.evaluate", "engine.api"):
+        monkeypatch.setattr(f"streamer.{user}.make_embedder", lambda settings: WordEmbedder())
+    monkeypatch.setenv("STREAMER_LLM__BASE_URL", llm.url)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return " ".join(result.output.split())
+
+    return run
 
 
 @pytest.fixture

@@ -10,7 +10,17 @@ import typer
 from rich.progress import Progress
 from rich.table import Table as Grid
 
-from streamer.cli.common import Columns, Config, Encoding, LabelValues, create_out, layout_of, start, stderr, stdout
+from streamer.cli.common import (
+    ColumnOptions,
+    Config,
+    Encoding,
+    LabelValues,
+    create_out,
+    layout_of,
+    start,
+    stderr,
+    stdout,
+)
 from streamer.errors import Stop
 from streamer.files.table import Table
 from streamer.records.events import Event, ExpertLabel
@@ -33,7 +43,7 @@ def adapt_encoder(
     epochs: Annotated[int, typer.Option(min=1, max=100)] = 1,
     learning_rate: Annotated[float, typer.Option(min=1e-8, max=1e-2)] = 2e-5,
     limit: Annotated[int, typer.Option(min=1, help="Read only so many rows of each file.")] = 1_000_000,
-    column: Columns = None,
+    column: ColumnOptions = None,
     label_value: LabelValues = None,
     encoding: Encoding = "utf-8-sig",
     config: Config = None,

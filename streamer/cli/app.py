@@ -8,22 +8,23 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import adapt, broker, evaluate, explain, migrate, redrive, retract, run, send, status, tail
+from streamer.cli import adapt, broker, evaluate, explain, label, migrate, redrive, retract, run, send, status, tail
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
 from streamer.errors import Stop
 from streamer.kafka.errors import Reconnect, Redo, RequestFailed
 
 app = typer.Typer(
-    help="Label query-ad pairs from Kafka with an LLM, and learn from expert labels.",
+    help="Label query-ad pairs with an LLM, from a file or from Kafka, and learn from expert labels.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 PANELS: dict[str, list[Callable[..., None]]] = {
+    "On files": [evaluate.evaluate, label.label],
     "Run": [demo, broker.broker, run.run, tail.tail],
     "Operate": [status.status, explain.explain, redrive.redrive, retract.retract],
-    "Improve": [evaluate.evaluate, adapt.adapt_encoder, migrate.migrate],
+    "Improve": [adapt.adapt_encoder, migrate.migrate],
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -11,16 +13,18 @@ import typer
 from rich.console import Console
 
 from streamer.errors import Stop
-from streamer.files.table import Layout
+from streamer.files.layout import Layout
 from streamer.settings import LogSettings, Settings, load_settings
 
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="A TOML settings file. STREAMER_* variables override it.", dir_okay=False),
 ]
-Columns = Annotated[
+ColumnOptions = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="FIELD=COLUMN", help="Read a field from a column of another name. Repeatable."),
+    typer.Option(
+        "--column", metavar="FIELD=COLUMN", help="Read a field from a column, by its name or number. Repeatable."
+    ),
 ]
 LabelValues = Annotated[
     list[str] | None,
@@ -28,6 +32,7 @@ LabelValues = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DateFormat = Annotated[str | None, typer.Option(help="How labeled_at is written, such as %d/%m/%Y.")]
+Sheet = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
 Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
 
 # Users' text is never markup.
@@ -36,7 +41,7 @@ stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_w
 
 
 def fail(message: str) -> NoReturn:
-    stderr.print(f"error: {message}", style="red")
+    stderr.print("\n".join(map(printable, f"error: {message}".splitlines())), style="red")
     sys.exit(1)
 
 
@@ -54,14 +59,33 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def layout_of(columns: list[str] | None, labels: list[str] | None, encoding: str, dates: str | None = None) -> Layout:
-    return Layout(_mapping("--column", columns), _mapping("--label-value", labels), dates, encoding)
+def layout_of(
+    columns: list[str] | None,
+    labels: list[str] | None,
+    encoding: str,
+    dates: str | None = None,
+    sheet: str | None = None,
+) -> Layout:
+    meanings = _mapping("--label-value", labels)
+    if twice := [value for value, meant in meanings.items() if len(meant) > 1]:
+        raise Stop(f"--label-value: '{twice[0]}' is given two meanings.")
+    return Layout(
+        _mapping("--column", columns), {value: one for value, (one,) in meanings.items()}, dates, encoding, sheet
+    )
 
 
-def _mapping(option: str, pairs: list[str] | None) -> dict[str, str]:
-    if odd := [pair for pair in pairs or () if "=" not in pair]:
-        raise Stop(f"{option} {odd[0]}: write it as NAME=NAME.")
-    return {left.strip(): right.strip() for left, _, right in (pair.partition("=") for pair in pairs or ())}
+def _mapping(option: str, pairs: list[str] | None) -> dict[str, list[str]]:
+    mapping = defaultdict(list)
+    for left, equals, right in (pair.partition("=") for pair in dict.fromkeys(pairs or ())):
+        if not equals:
+            raise Stop(f"{option} {left}: write it as NAME=NAME.")
+        mapping[left.strip()].append(right.strip())
+    return dict(mapping)
+
+
+def warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        stderr.print(printable(note), style="yellow")
 
 
 def create_out(folder: Path) -> None:

@@ -1,137 +1,144 @@
 """`streamer evaluate`"""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import aclosing
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import orjson
 import typer
-from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Column
 from rich.table import Table as Grid
 
-from streamer.cli.common import Columns, Config, Encoding, LabelValues, create_out, layout_of, start, stderr, stdout
-from streamer.errors import Stop
-from streamer.evaluation.cases import read_cases
+from streamer.cli.common import (
+    ColumnOptions,
+    Config,
+    DateFormat,
+    Encoding,
+    LabelValues,
+    Sheet,
+    create_out,
+    layout_of,
+    printable,
+    start,
+    stdout,
+    warn,
+)
+from streamer.cli.progress import JobProgress
+from streamer.files.judged import read_judged
+from streamer.files.table import Table
 from streamer.llm.prompt import BYTES_PER_TOKEN
-from streamer.settings import Reward, Settings
+from streamer.settings import Reward
 
 if TYPE_CHECKING:
-    from streamer.evaluation.experiment import Contender, Run, Split
+    from streamer.operations.evaluate import Evaluation
 
+_THREE_FILES = "With a split of your own"
 _ABLATIONS = "Ablations"
 
 
+def _part(meaning: str) -> Any:
+    return typer.Option(exists=True, dir_okay=False, help=meaning, rich_help_panel=_THREE_FILES)
+
+
 def evaluate(
-    pool: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="Labelled pairs that seed the pool.")],
-    train: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="Pairs to label, then learn from.")],
-    test: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="Pairs to score on.")],
+    judged: Annotated[
+        Path | None, typer.Argument(exists=True, dir_okay=False, help="Pairs that experts have judged.")
+    ] = None,
+    out: Annotated[Path, typer.Option(file_okay=False, help="For the report.")] = Path("streamer-report"),
+    compare: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="A TOML file of changed settings to score too.")
+    ] = None,
     policies: Annotated[
         str, typer.Option(help="Names with commas between, or `all`. NAME@SOURCE uses only that source's labels.")
     ] = "none,knn,bandit",
-    out: Annotated[Path, typer.Option(file_okay=False, help="For the report.")] = Path("streamer-report"),
     cache: Annotated[Path | None, typer.Option(help="The answer cache.", show_default="OUT/answers.sqlite")] = None,
+    test_limit: Annotated[int | None, typer.Option(min=1, help="Score only so many pairs.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show a prompt and the cost, and call nothing.")] = False,
+    pool: Annotated[Path | None, _part("Labelled pairs that seed the pool.")] = None,
+    train: Annotated[Path | None, _part("Pairs to label, then learn from.")] = None,
+    test: Annotated[Path | None, _part("Pairs to score on.")] = None,
     trials: Annotated[
         int | None,
-        typer.Option(min=0, help="Ask the LLM about only this many training pairs; the rest just join the pool."),
+        typer.Option(
+            min=0, help="Ask about only so many training pairs; the rest join the pool.", rich_help_panel=_THREE_FILES
+        ),
     ] = None,
-    test_limit: Annotated[int | None, typer.Option(min=1, help="Score only the first so many test pairs.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show a prompt and the cost, and call nothing.")] = False,
+    epochs: Annotated[int, typer.Option(min=1, max=100, rich_help_panel=_THREE_FILES)] = 1,
     per_label: Annotated[int | None, typer.Option(min=1, max=16, rich_help_panel=_ABLATIONS)] = None,
     reward: Annotated[Reward | None, typer.Option(rich_help_panel=_ABLATIONS)] = None,
     fit: Annotated[Literal["joint", "block"] | None, typer.Option(rich_help_panel=_ABLATIONS)] = None,
-    epochs: Annotated[int, typer.Option(min=1, max=100, rich_help_panel=_ABLATIONS)] = 1,
-    column: Columns = None,
+    column: ColumnOptions = None,
     label_value: LabelValues = None,
+    date_format: DateFormat = None,
     encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
     config: Config = None,
 ) -> None:
-    """Compare selection policies on files, with no Kafka, through the code that the worker runs."""
+    """Find out how good the labels would be, what they would cost, and which settings to deploy. No Kafka."""
+    parts = {"pool": pool, "train": train, "test": test}
+    if any(parts.values()) or trials is not None or epochs > 1 if judged else not all(parts.values()):
+        raise typer.BadParameter("give either JUDGED, or all of --pool, --train and --test with their options.")
     settings = start(config).changed(selection={"per_label": per_label}, bandit={"reward": reward, "fit": fit})
-    from streamer.evaluation.experiment import Split
+    from streamer.evaluation.cases import Split, as_cases, by_query, limited
+    from streamer.operations.evaluate import Evaluation, check_out
 
-    layout = layout_of(column, label_value, encoding)
-    seeds, training, held_out = (
-        read_cases(path, layout, part) for path, part in ((pool, "pool"), (train, "train"), (test, "test"))
-    )
-    tried = training[:trials]
-    split = Split(seeds, tried, training[len(tried) :], held_out[:test_limit], epochs)
-    contenders = _contenders(policies, split)
+    layout, cases = layout_of(column, label_value, encoding, date_format, sheet), {}
+    for part, path in {"judged": judged, **parts}.items():
+        if path:
+            labels, notes = read_judged(Table(path, layout))
+            cases[part] = as_cases(labels, part)
+            warn(notes)
+    if judged:
+        splits = by_query(cases["judged"], settings.selection.seed)
+    else:
+        tried = cases["train"][:trials]
+        splits = [Split(cases["pool"], tried, cases["train"][len(tried) :], cases["test"], epochs)]
+    evaluation = Evaluation(settings, limited(splits, test_limit), policies, compare)
     if dry_run:
-        _show_cost(contenders, split, settings)
+        _show_cost(evaluation, settings.llm.model_name)
         return
+    check_out(out, [judged, *parts.values()])
     create_out(out)
-    runs = asyncio.run(_run_all(contenders, split, settings, cache or out / "answers.sqlite"))
-    write_report(runs, split, settings, out)
+    with JobProgress() as progress:
+        report = asyncio.run(evaluation.write(out, cache or out / "answers.sqlite", progress))
+    _show(report, out)
 
 
-def _contenders(names: str, split: "Split") -> list["Contender"]:
-    from streamer.evaluation.experiment import POLICIES, Contender
+def _show_cost(evaluation: "Evaluation", model: str) -> None:
+    from streamer.llm.cost import Cost, money
 
-    wanted = POLICIES if names == "all" else dict.fromkeys(name.strip() for name in names.split(","))
-    contenders = [Contender(name) for name in wanted]
-    for contender in contenders:
-        if contender.policy not in POLICIES:
-            raise Stop(f"--policies: there is no '{contender.policy}'. Choose from {', '.join(POLICIES)}.")
-        if not contender.view(split).pool:
-            sources = ", ".join(sorted({case.source for case in split.pool if case.source})) or "none"
-            raise Stop(f"--policies: the pool has no labels for {contender.name}. Its sources: {sources}.")
-    return contenders
-
-
-def _show_cost(contenders: Sequence["Contender"], split: "Split", settings: Settings) -> None:
-    from streamer.embedding.embedder import make_embedder
-    from streamer.evaluation.experiment import sample_prompts
-
-    embedder = make_embedder(settings.embedder)
-    grid = Grid("policy", "calls, at most", "prompt tokens, about", box=None)
-    calls = tokens = 0
-    for contender in contenders:
-        sample = sample_prompts(contender, split, settings, embedder)
-        cost = round(contender.calls(split) * sum(prompt.estimated_tokens for prompt in sample) / len(sample))
-        grid.add_row(contender.name, f"{contender.calls(split):,}", f"{cost:,}")
-        calls, tokens = calls + contender.calls(split), tokens + cost
-    grid.add_row("total", f"{calls:,}", f"{tokens:,}", style="bold")
-    stdout.print(f"A sample prompt for {settings.llm.model_name}:\n\n{sample[0].text}\n", soft_wrap=True)
+    costs = evaluation.costs()
+    prices = [cost.price for cost in costs.values() if cost.price is not None]
+    calls, tokens, _ = zip(*costs.values(), strict=True)
+    grid = Grid("policy", "calls, at most", "prompt tokens, about", "price, about", box=None)
+    for name, cost in (*costs.items(), ("total", Cost(sum(calls), sum(tokens), sum(prices) if prices else None))):
+        price = "set budget.prompt_price" if cost.price is None else money(cost.price)
+        grid.add_row(printable(name), f"{cost.calls:,}", f"{cost.prompt_tokens:,}", price)
+    stdout.print(f"A sample prompt for {model}:\n\n{evaluation.sample_prompt()}\n", soft_wrap=True)
     stdout.print(grid)
     stdout.print(f"Tokens are estimated at {BYTES_PER_TOKEN} bytes each. Cached answers cost nothing.")
 
 
-async def _run_all(
-    contenders: Sequence["Contender"], split: "Split", settings: Settings, cache: Path
-) -> dict[str, "Run"]:
-    from streamer.embedding.embedder import make_embedder
-    from streamer.evaluation.experiment import run
-    from streamer.llm.backend import make_backend
-    from streamer.llm.cache import CachedBackend
+def _show(report: dict[str, Any], out: Path) -> None:
+    from streamer.evaluation.page import percent, versus
+    from streamer.evaluation.words import verdict_lines
 
-    embedder, runs = make_embedder(settings.embedder), {}
-    async with aclosing(CachedBackend(cache, settings, partial(make_backend, settings))) as backend:
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr) as bar:
-            tasks = [bar.add_task(escape(contender.name), total=contender.calls(split)) for contender in contenders]
-            for contender, task in zip(contenders, tasks, strict=True):
-                runs[contender.name] = await run(
-                    contender, split, settings, embedder, backend, partial(bar.advance, task)
-                )
-                bar.update(task, completed=contender.calls(split))
-    return runs
-
-
-def write_report(runs: dict[str, "Run"], split: "Split", settings: Settings, out: Path) -> None:
-    from streamer.evaluation.page import percent, render, versus
-    from streamer.evaluation.report import Report
-
-    report = Report(split, settings).figures(runs)
-    (out / "report.json").write_bytes(orjson.dumps(report, option=orjson.OPT_INDENT_2))
-    (out / "report.html").write_text(render(report), encoding="utf-8")
-    grid = Grid("policy", "LLM's own", "less KNN", "final", "less KNN", box=None)
+    verdict = Grid(Column(style="bold"), Column(), box=None, show_header=False, pad_edge=False)
+    for heading, text in verdict_lines(report):
+        verdict.add_row(printable(heading), text)
+    policies = Grid("policy", "LLM's own", "less KNN", "final", "less KNN", box=None, pad_edge=False)
     for name, row in (report["baselines"] | report["policies"]).items():
         answers = [row.get(answer, {}) for answer in ("llm", "final")]
-        grid.add_row(
-            name, *(cell for a in answers for cell in (percent(a.get("accuracy")), versus(a.get("versus_knn"))))
+        cells = (cell for one in answers for cell in (percent(one.get("accuracy")), versus(one.get("versus_knn"))))
+        policies.add_row(printable(name), *cells)
+    headings = "calibration.threshold", "accuracy", "irrelevant: recall", "precision", "ads flagged"
+    thresholds = Grid(*headings, box=None, pad_edge=False)
+    for row in report["verdict"]["thresholds"]:
+        thresholds.add_row(
+            str(row["threshold"]), *(percent(row[k]) for k in ("accuracy", "recall", "precision", "flagged"))
         )
-    stdout.print(grid)
-    stdout.print(f"Accuracy in percent, with 95% intervals. The rest is in {out / 'report.html'}", soft_wrap=True)
+    stdout.print(verdict, "", policies, "", thresholds, "")
+    stdout.print(
+        f"Figures are percentages. This run made {report['bill']}. The rest is in {out / 'report.html'}", soft_wrap=True
+    )
+    if report["earlier"]:
+        warn([f"The earlier report is now in {report['earlier']}."])

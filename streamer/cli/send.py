@@ -8,26 +8,29 @@ import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from streamer.cli.common import (
-    Columns,
+    ColumnOptions,
     Config,
     DateFormat,
     Encoding,
     LabelValues,
+    Sheet,
     layout_of,
     print_bytes,
     printable,
     start,
     stderr,
+    warn,
 )
 from streamer.errors import Reject, Stop
-from streamer.files.table import R, Table
+from streamer.files.cells import Input
+from streamer.files.table import Table
 from streamer.kafka.sender import Sender
 from streamer.kafka.topics import Topics
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.parsing import encode
 from streamer.settings import Settings
 
-app = typer.Typer(help="Produce a JSON Lines, CSV, TSV or Parquet file to an input topic.", no_args_is_help=True)
+app = typer.Typer(help="Produce a CSV, TSV, Excel, JSON or Parquet file to an input topic.", no_args_is_help=True)
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the records as JSON Lines, and send nothing.")]
@@ -35,34 +38,40 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the records as JS
 
 @app.command()
 def events(
-    file: File, column: Columns = None, encoding: Encoding = "utf-8-sig", dry_run: DryRun = False, config: Config = None
+    file: File,
+    column: ColumnOptions = None,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+    dry_run: DryRun = False,
+    config: Config = None,
 ) -> None:
     """Send query-ad pairs to be labelled."""
     settings = start(config)
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
-    _send(Event, Table(file, layout_of(column, None, encoding)), settings, dry_run)
+    _send(Event, Table(file, layout_of(column, None, encoding, sheet=sheet)), settings, dry_run)
 
 
 @app.command()
 def labels(
     file: File,
-    column: Columns = None,
+    column: ColumnOptions = None,
     label_value: LabelValues = None,
     date_format: DateFormat = None,
     encoding: Encoding = "utf-8-sig",
     id_only: Annotated[
         bool, typer.Option("--id-only", help="Leave out the pairs: take them from the decisions.")
     ] = False,
+    sheet: Sheet = None,
     dry_run: DryRun = False,
     config: Config = None,
 ) -> None:
     """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
-    layout = layout_of(column, label_value, encoding, date_format)
+    layout = layout_of(column, label_value, encoding, date_format, sheet)
     _send(ExpertLabel, Table(file, layout), start(config), dry_run, {"query", "ad"} if id_only else set())
 
 
-def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:
+def _send(kind: type[Input], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:
     sender = None
     if not dry_run:
         topics = Topics(settings)
@@ -72,7 +81,7 @@ def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, withou
     counts: Counter[str] = Counter()
     columns = TextColumn("Sending"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
     with Progress(*columns, console=stderr, transient=True, disable=dry_run or not stderr.is_terminal) as bar:
-        for line, record in bar.track(table.rows(kind), total=table.estimate_rows()):
+        for line, record in bar.track(table.records(kind), total=table.estimate_rows()):
             if isinstance(record, Reject):
                 counts["bad"] += 1
                 stderr.print(printable(f"{table.path}:{line}: {record}"))
@@ -90,6 +99,7 @@ def _send(kind: type[R], table: Table, settings: Settings, dry_run: bool, withou
 
 def _report(counts: Counter[str], table: Table, summary: str) -> None:
     stderr.print(f"{summary}.")
+    warn(table.notes)
     if ignored := sorted(table.ignored_columns):
         stderr.print(printable(f"Ignored columns: {', '.join(ignored[:20])}. Use one with --column FIELD=COLUMN."))
     if counts["undated"]:

@@ -15,6 +15,9 @@ class Embedder(Protocol):
     def embed(self, pairs: Sequence[Pair]) -> Floats:
         """Fixed-point unit vectors of each query and ad, shaped (pairs, 2, dimension). Thread-safe."""
 
+    def clear_cache(self) -> None:
+        """A vector's last digits depend on the batch that its text first came in. This forgets earlier batches."""
+
 
 def make_embedder(settings: EmbedderSettings) -> Embedder:
     from streamer.embedding.encoder import Encoder

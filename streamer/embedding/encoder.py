@@ -62,6 +62,10 @@ class Encoder:
         known |= fresh
         return unpack(b"".join(known[text] for text in texts)).reshape(len(pairs), 2, self.dimension)
 
+    def clear_cache(self) -> None:
+        with self._lock:
+            self._cache.clear()
+
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
@@ -69,7 +73,7 @@ class Encoder:
         (folder / POOLING_FILE).write_bytes(orjson.dumps({"pooling_mode": self.pooling}))
 
     def texts(self, pair: Pair) -> tuple[str, str]:
-        return self._settings.query_prefix + pair.query, self._settings.ad_prefix + pair.ad
+        return self._settings.query_prefix + pair.plain.query, self._settings.ad_prefix + pair.plain.ad
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         tokens: list[list[int]] = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens)["input_ids"]

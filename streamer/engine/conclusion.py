@@ -5,25 +5,25 @@ from datetime import datetime
 
 from streamer.engine.planner import Plan
 from streamer.engine.review import Reviewer
-from streamer.records.decisions import Decision, Demonstration, PolicyStamp
+from streamer.records.decisions import Answer, Decision, Demonstration, PolicyStamp
 from streamer.records.events import Event
-from streamer.records.pairs import likelier
+from streamer.records.pairs import centred, likelier
 
 
-def conclude(plan: Plan, reviewer: Reviewer, now: datetime) -> Decision:
+def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datetime) -> Decision:
     answer = plan.answer
     calibrated = plan.model.calibrator.final(answer, plan.evidence) if answer else plan.probability
-    if answer and calibrated is None:
-        label = answer.label
-        probability = float(label == "relevant") if answer.probability is None else answer.probability
-    else:
-        probability = calibrated or 0.0
-        label = likelier(probability)
-    ranked_by = probability
+    probability = _stated(answer) if answer and calibrated is None else calibrated or 0.0
+    # An LLM that samples can name the less likely label. Where nothing else has a say, its word stands.
+    label = answer.label if answer and calibrated is None and threshold == 0.5 else likelier(probability, threshold)
+    ranked_by = centred(probability, threshold)
     if plan.decided_by == "cache":
         ranked_by = 1  # a repeat may be audited, but only the first decision is reviewed as uncertain
     elif answer and calibrated is None and answer.probability is None:
         ranked_by = (probability + _from_evidence(plan)) / 2  # a bare label is uncertain if the evidence is against it
+    review = None
+    if reviewer and plan.decided_by != "expert":
+        review = reviewer.reason(plan.event.event_id, ranked_by, now.timestamp())
     return Decision(
         **{name: getattr(plan.event, name) for name in Event.model_fields},
         decision_id=plan.decision_id,
@@ -44,10 +44,12 @@ def conclude(plan: Plan, reviewer: Reviewer, now: datetime) -> Decision:
             explored=plan.explored,
             round=plan.round,
         ),
-        review=None
-        if plan.decided_by == "expert"
-        else reviewer.reason(plan.event.event_id, ranked_by, now.timestamp()),
+        review=review,
     )
+
+
+def _stated(answer: Answer) -> float:
+    return float(answer.label == "relevant") if answer.probability is None else answer.probability
 
 
 def _from_evidence(plan: Plan) -> float:

@@ -1,12 +1,14 @@
 """The learner's work with the log in memory, for uses that have no Kafka."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from itertools import count
 
 from more_itertools import batched
 
 from streamer.embedding.embedder import Embedder
+from streamer.engine.pipeline import Pipeline
+from streamer.engine.rehearsal import Rehearser
 from streamer.learning.join import DecisionsInMemory, Joiner
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import Update, Version, generation_of
@@ -14,11 +16,15 @@ from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
 from streamer.settings import Settings
 
+_EVIDENCE_BATCH = 1_000
+_FIRST_REHEARSALS = 64
+
 
 class MemoryLog:
     def __init__(self, settings: Settings, embedder: Embedder) -> None:
         self.replica = Replica(settings, embedder.dimension, generation_of(embedder.fingerprint))
         self._joiner = Joiner(self.replica, embedder, timedelta.max)
+        self.rehearser = Rehearser(settings, self.replica)
         self._clock = count()
 
     def learn(self, labels: Iterable[ExpertLabel], decisions: Iterable[Decision] = ()) -> None:
@@ -30,6 +36,18 @@ class MemoryLog:
             )
         self.replica.index_builder.rebuild_due()
         self.replica.refit()
+
+    async def rehearse(self, pipeline: Pipeline, on_each: Callable[[], None] = lambda: None) -> None:
+        while updates := self.rehearser.gather_evidence(_EVIDENCE_BATCH):
+            self._append(updates)
+        self.replica.refit()
+        # The bandit learns between batches. They grow, since it changes less and less, and each one idles the LLM.
+        size = _FIRST_REHEARSALS
+        while events := self.rehearser.due()[:size]:
+            outcomes = await pipeline.decide(events, on_each, rehearsal=True)
+            self._append(self.rehearser.records(zip(events, outcomes, strict=True)))
+            self.replica.refit()
+            size += size // 2
 
     def _append(self, updates: Iterable[Update]) -> None:
         numbered = enumerate(updates, self.replica.offset)

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from streamer.embedding.embedder import Embedder
 from streamer.embedding.vectors import Floats
 from streamer.engine.conclusion import conclude
-from streamer.engine.planner import Plan, Planner
+from streamer.engine.planner import Plan, Planner, Subject
 from streamer.engine.review import Reviewer
 from streamer.errors import Reject, SetAside
 from streamer.llm.caller import Caller
@@ -44,6 +44,7 @@ class Request:
     event: Event
     decision_id: str
     on_outcome: Callable[[Decision | Reject], None]
+    rehearsal: bool = False  # of a pair whose label is known: it is always asked, and leaves no trace here
     cancelled: bool = False  # any thread may set it
     asked_at: float | None = None  # while it waits for the LLM, and has not been failing
 
@@ -77,8 +78,13 @@ class Pipeline:
     def has_calls_out(self) -> bool:
         return bool(self._calls)
 
+    @property
+    def load(self) -> int:
+        """Requests that are being asked, or stand ready to be."""
+        return len(self._admitted)
+
     async def decide(
-        self, events: Sequence[Event], on_each: Callable[[], None] = lambda: None
+        self, events: Sequence[Event], on_each: Callable[[], None] = lambda: None, *, rehearsal: bool = False
     ) -> list[Decision | Reject]:
         """The outcomes in order. Each decision takes its event's id."""
         outcomes: dict[int, Decision | Reject] = {}
@@ -89,7 +95,7 @@ class Pipeline:
 
         async def batches() -> AsyncIterator[list[Request]]:
             for batch in batched(enumerate(events), EMBED_BATCH):
-                yield [Request(event, event.event_id, partial(keep, number)) for number, event in batch]
+                yield [Request(event, event.event_id, partial(keep, number), rehearsal) for number, event in batch]
 
         await self.run(batches())
         return [outcomes[number] for number in range(len(events))]
@@ -115,10 +121,10 @@ class Pipeline:
         self, batches: AsyncIterable[Sequence[Request]], embedded: asyncio.Queue[tuple[Request, Floats] | None]
     ) -> None:
         async for batch in batches:
-            wanted, started = list(filter(self._is_wanted, batch)), time.monotonic()
-            vectors = await asyncio.to_thread(self._embedder.embed, [request.event.pair for request in wanted])
-            self._observe("embed", time.monotonic() - started, len(wanted))
-            for item in zip(wanted, vectors, strict=True):
+            started = time.monotonic()
+            vectors = await asyncio.to_thread(self._embedder.embed, [request.event.pair for request in batch])
+            self._observe("embed", time.monotonic() - started, len(batch))
+            for item in zip(batch, vectors, strict=True):
                 await embedded.put(item)
         await embedded.put(None)
 
@@ -145,19 +151,21 @@ class Pipeline:
     async def _plan(self, vectors: Mapping[Request, Floats]) -> list[Plan]:
         if len(self._set_aside) != len(self.set_aside):  # one has expired
             self.set_aside = dict(self._set_aside)
-        recent = {request.decision_id: answer for request in vectors if (answer := self._recent_answer(request))}
-        events, ids = [request.event for request in vectors], [request.decision_id for request in vectors]
-        planning = partial(self._planner.plan, events, ids, vectors.values(), self.set_aside, recent)
+        subjects = [
+            Subject(request.event, request.decision_id, row, self._recent_answer(request), request.rehearsal)
+            for request, row in vectors.items()
+        ]
+        planning = partial(self._planner.plan, subjects, self.set_aside)
         return await asyncio.get_running_loop().run_in_executor(self._planning, planning)
 
     def _recent_answer(self, request: Request) -> Answer | None:
         first_id, answer = self._answers.get(request.event.pair.hash, (request.decision_id, None))
         # The same decision again means that the first was never committed. It is asked anew, and can earn a reward.
-        return None if first_id == request.decision_id else answer
+        return None if first_id == request.decision_id or request.rehearsal else answer
 
     def _start(self, request: Request, plan: Plan) -> None:
         if not plan.prompt:
-            request.on_outcome(conclude(plan, self._reviewer, datetime.now(UTC)))
+            self._conclude(request, plan)
             return
         pair = request.event.pair.hash
         first = self._calls_by_pair.get(pair) if self._settings.skip.cache_seconds else None
@@ -173,6 +181,12 @@ class Pipeline:
                 self._make_room(request)
 
         call.add_done_callback(forget)
+
+    def _conclude(self, request: Request, plan: Plan) -> None:
+        if plan.answer and plan.decided_by == "llm" and not request.rehearsal:
+            self._answers[plan.event.pair.hash] = plan.decision_id, plan.answer
+        reviewer = None if request.rehearsal else self._reviewer
+        request.on_outcome(conclude(plan, self._settings.calibration.threshold, reviewer, datetime.now(UTC)))
 
     def _make_room(self, request: Request) -> None:
         request.asked_at = None
@@ -192,7 +206,7 @@ class Pipeline:
         except Reject as error:
             request.on_outcome(error)
         else:
-            request.on_outcome(conclude(plan, self._reviewer, datetime.now(UTC)))
+            self._conclude(request, plan)
 
     async def _ask(self, request: Request, plan: Plan) -> Plan:
         """The plan with its answer: another plan, if the LLM fails on this one's demonstrations."""
@@ -200,15 +214,13 @@ class Pipeline:
         while plan.prompt and not plan.answer:
             try:
                 # A prompt that keeps failing gives up its room, so that it holds back no other.
-                answer = await self.caller.ask(plan.prompt, partial(self._make_room, request))
+                return replace(plan, answer=await self.caller.ask(plan.prompt, partial(self._make_room, request)))
             except SetAside as error:
                 self._put_aside(plan, error)
                 if (selections := selections + 1) > _SELECTIONS:
                     plan = self._planner.without_demonstrations(plan)
                 else:
                     (plan,) = await self._plan({request: plan.vectors})
-            else:
-                plan, self._answers[plan.event.pair.hash] = replace(plan, answer=answer), (plan.decision_id, answer)
         return plan
 
     def _put_aside(self, plan: Plan, error: SetAside) -> None:

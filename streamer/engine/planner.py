@@ -1,21 +1,34 @@
 """The first step of a decision: gather the evidence, and choose whether to ask the LLM and with what prompt."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from streamer.embedding.embedder import Embedder
 from streamer.embedding.vectors import Floats
 from streamer.evidence.neighbourhood import Neighbourhood, neighbourhoods
+from streamer.evidence.pool import Exclusion
 from streamer.learning.replica import Model, Replica
 from streamer.llm.prompt import Prompt, wording_for
 from streamer.records.decisions import Answer, DecidedBy, Evidence
 from streamer.records.events import Event
-from streamer.records.pairs import in_share
+from streamer.records.pairs import Pair, in_share, normalise
 from streamer.selection.baselines import Nearest
 from streamer.selection.catalogue import make_policy
 from streamer.selection.policy import Belief, Pick, Policy
 from streamer.settings import Settings
+
+
+class Subject(NamedTuple):
+    """An event that is ready to be planned."""
+
+    event: Event
+    decision_id: str
+    vectors: Floats
+    recent: Answer | None = None  # to the same pair, which spares a call
+    rehearsal: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,22 +60,15 @@ class Planner:
         self._name, self._policy = policy or (settings.selection.policy, make_policy(settings, replica.pool))
         self._control = Nearest(settings.selection.per_label)
 
-    def plan(
-        self,
-        events: Sequence[Event],
-        decision_ids: Sequence[str],
-        vectors: Iterable[Floats],
-        set_aside: Collection[str] = (),
-        recent: Mapping[str, Answer] | None = None,
-    ) -> list[Plan]:
-        """`set_aside` are hashes of pairs not to show, and `recent` the answers to reuse, by decision id."""
-        selection = self._settings.selection
-        count = max(selection.shortlist, selection.per_label)
-        found = neighbourhoods(self._replica.pool, events, np.array(list(vectors)), count, set_aside)
-        return [
-            self._plan(event, decision_id, neighbourhood, (recent or {}).get(decision_id))
-            for event, decision_id, neighbourhood in zip(events, decision_ids, found, strict=True)
+    def plan(self, subjects: Sequence[Subject], set_aside: Collection[str] = ()) -> list[Plan]:
+        """`set_aside` are the hashes of pairs not to show."""
+        pairs, vectors = [one.event.pair for one in subjects], np.array([one.vectors for one in subjects])
+        exclusions = [
+            Exclusion(one.event.event_id, pair.hash, set_aside, hidden_query(pair) if one.rehearsal else None)
+            for one, pair in zip(subjects, pairs, strict=True)
         ]
+        found = neighbourhoods(self._replica.pool, pairs, vectors, exclusions, self._settings.selection.neighbours)
+        return list(map(self._plan, subjects, found))
 
     def as_repeat(self, plan: Plan, answer: Answer) -> Plan:
         return Plan(
@@ -72,10 +78,13 @@ class Planner:
     def without_demonstrations(self, plan: Plan) -> Plan:
         return replace(plan, picks=(), prompt=self._wording.prompt(plan.event.pair))
 
-    def _plan(self, event: Event, decision_id: str, neighbourhood: Neighbourhood, recent: Answer | None) -> Plan:
+    def _plan(self, subject: Subject, neighbourhood: Neighbourhood) -> Plan:
+        event, decision_id, vectors, recent, rehearsal = subject
         model, skip, evidence = self._replica.model, self._settings.skip, neighbourhood.evidence
         prior = model.calibrator.before_asking(evidence)
-        plan = Plan(event, decision_id, neighbourhood.vectors, evidence, model, self._name, probability=prior)
+        plan = Plan(event, decision_id, vectors, evidence, model, self._name, probability=prior)
+        if rehearsal:
+            return self._with_prompt(replace(plan, explored=self._explores(plan)), neighbourhood)
         if skip.expert_pairs and (known := self._replica.pool.find(event.pair.hash)):
             return replace(plan, decided_by="expert", probability=float(known.label == "relevant"))
         if recent:
@@ -87,17 +96,28 @@ class Planner:
 
     def _with_arm(self, plan: Plan) -> Plan:
         event_id, comparison, share = plan.event.event_id, plan.model.comparison, self._settings.control.share
-        exploring = in_share(event_id, "explore", self._settings.bandit.explore_share)
         # In a fallback the bandit keeps a share even if it never explores, or it could not show a recovery.
-        on_trial = exploring or in_share(event_id, "trial", share)
+        on_trial = self._explores(plan) or in_share(event_id, "trial", share)
         if share and (in_share(event_id, "control", share) or (comparison.fallback and not on_trial)):
             return replace(plan, policy="knn", round=comparison.round)
-        # With no reward yet, the confidence term is no more than a feature's length.
-        explored = exploring and plan.model.fit.rows > 0
-        return replace(plan, explored=explored, round=comparison.round if share else None)
+        return replace(plan, explored=self._explores(plan), round=comparison.round if share else None)
+
+    def _explores(self, plan: Plan) -> bool:
+        """Not before the first reward: until then the confidence term is no more than a feature's length."""
+        return plan.model.fit.rows > 0 and in_share(plan.event.event_id, "explore", self._settings.bandit.explore_share)
 
     def _with_prompt(self, plan: Plan, neighbourhood: Neighbourhood) -> Plan:
         policy = self._policy if plan.policy == self._name else self._control
         picks = policy.select(neighbourhood, Belief(plan.model.fit, 2 * plan.probability - 1, plan.explored))
         shown = [(pick.member.pair, pick.member.label) for pick in picks]
         return replace(plan, picks=picks, prompt=self._wording.prompt(plan.event.pair, shown))
+
+
+def hidden_query(pair: Pair) -> str | None:
+    """Half of all rehearsals see no label of their query, since traffic has more new queries than a judged set."""
+    return normalise(pair.query) if in_share(pair.hash, "hide the query", 0.5) else None
+
+
+def subjects_of(events: Sequence[Event], embedder: Embedder) -> list[Subject]:
+    vectors = embedder.embed([event.pair for event in events])
+    return [Subject(event, event.event_id, row) for event, row in zip(events, vectors, strict=True)]

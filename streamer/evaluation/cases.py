@@ -1,35 +1,88 @@
-"""Judged pairs, as an evaluation takes them."""
+"""Judged pairs, and how they are divided into those to learn from and those to score on."""
 
-from pathlib import Path
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from streamer.errors import Stop
-from streamer.files.table import Layout, Table
 from streamer.records.events import Event, ExpertLabel
-from streamer.records.pairs import Label
+from streamer.records.pairs import Label, digest, normalise
+
+FEWEST_PAIRS = 20
+_FOLDS = 5
+_CROSS_VALIDATED_UP_TO = 5_000
 
 
 class Case(NamedTuple):
     event: Event
     truth: Label
     source: str | None = None
+    given_id: str | None = None
 
     @property
     def label(self) -> ExpertLabel:
         return ExpertLabel(**dict(self.event), label=self.truth, source=self.source)
 
+    @property
+    def query(self) -> str:
+        return normalise(self.event.query)
 
-def read_cases(path: Path, layout: Layout, part: str) -> list[Case]:
+
+def as_cases(labels: Iterable[ExpertLabel], part: str) -> list[Case]:
     """Ids are replaced, since files often number their rows from 1 each, and one id would hide another."""
-
-    latest = {label.event_id: label for label in Table(path, layout).all(ExpertLabel)}
-    if bare := [label.event_id for label in latest.values() if label.label and not label.pair]:
-        raise Stop(f"{path}: {len(bare):,} rows have no query and ad, such as '{bare[0]}'. Every row needs its pair.")
-    cases = [
-        Case(Event.model_validate(dict(label) | {"event_id": f"{part}-{number}"}), label.label, label.source)
-        for number, label in enumerate(latest.values())
-        if label.label
+    return [
+        Case(Event.model_validate(dict(one) | {"event_id": f"{part}-{number}"}), one.label, one.source, one.event_id)
+        for number, one in enumerate(labels)
+        if one.label
     ]
-    if not cases:
-        raise Stop(f"{path} has no labelled pairs.")
-    return cases
+
+
+@dataclass(frozen=True)
+class Split:
+    pool: Sequence[Case]
+    trials: Sequence[Case]  # labelled, then learned from, in order
+    late_pool: Sequence[Case]  # the rest of the training file, which joins the pool with no LLM call
+    test: Sequence[Case]
+    epochs: int = 1
+    rehearsed: bool = False
+
+    @property
+    def known(self) -> list[Case]:
+        return [*self.pool, *self.trials, *self.late_pool]
+
+    def from_source(self, source: str | None) -> Self:
+        def only(cases: Sequence[Case]) -> list[Case]:
+            return [case for case in cases if source in (None, case.source)]
+
+        return replace(self, pool=only(self.pool), trials=only(self.trials), late_pool=only(self.late_pool))
+
+
+def by_query(cases: Sequence[Case], seed: int) -> list[Split]:
+    """Each scores on a fifth of the queries, and learns from the rest. A large file needs only one."""
+    groups = defaultdict(list)
+    for case in {case.event.pair.hash: case for case in cases}.values():
+        groups[case.query].append(case)
+    if len(groups) < 2 or len(cases) < FEWEST_PAIRS or len({case.truth for case in cases}) < 2:
+        raise Stop(f"an evaluation needs {FEWEST_PAIRS} judged pairs or more, with both labels and several queries.")
+    folds: list[list[Case]] = [[] for _ in range(min(_FOLDS, len(groups)))]
+    for query in sorted(groups, key=lambda query: (-len(groups[query]), digest(str(seed), query))):
+        min(folds, key=len).extend(groups[query])
+    for fold in folds:  # so that the order of the file's rows changes nothing
+        fold.sort(key=lambda case: case.event.pair.hash)
+        fold[:] = [
+            case._replace(event=case.event.model_copy(update={"event_id": case.event.pair.hash})) for case in fold
+        ]
+    return [
+        Split([case for other in folds if other is not fold for case in other], [], [], fold, rehearsed=True)
+        for fold in (folds if len(cases) <= _CROSS_VALIDATED_UP_TO else folds[-1:])
+    ]
+
+
+def limited(splits: Sequence[Split], pairs: int | None) -> list[Split]:
+    """The first so many test pairs, in as few splits as hold them."""
+    kept: list[Split] = []
+    for split in splits:
+        if room := len(split.test) if pairs is None else pairs - sum(len(one.test) for one in kept):
+            kept.append(replace(split, test=split.test[:room]))
+    return kept

@@ -17,7 +17,7 @@ from streamer.embedding.vectors import Floats, joined
 from streamer.errors import Reject, SetAside
 from streamer.evaluation.cases import Case
 from streamer.evidence.neighbourhood import Neighbourhood, neighbourhoods
-from streamer.evidence.pool import Member, Pool
+from streamer.evidence.pool import Exclusion, Member, Pool
 from streamer.learning.reward import rewards
 from streamer.llm.caller import Caller
 from streamer.llm.prompt import Prompt, wording_for
@@ -82,9 +82,10 @@ class EprTrainer:
 
     def _sample(self, cases: Sequence[Case], count: int) -> list[tuple[Case, Neighbourhood]]:
         cases = random.Random(self._settings.selection.seed).sample(cases, min(count, len(cases)))
-        events = [case.event for case in cases]
-        vectors = self._embedder.embed([event.pair for event in events])
-        return list(zip(cases, neighbourhoods(self._pool, events, vectors, CANDIDATES), strict=True))
+        pairs = [case.event.pair for case in cases]
+        exclusions = [Exclusion(case.event.event_id, case.event.pair.hash) for case in cases]
+        found = neighbourhoods(self._pool, pairs, self._embedder.embed(pairs), exclusions, CANDIDATES)
+        return list(zip(cases, found, strict=True))
 
     def _train(self, triples: Sequence[Triple]) -> Retriever:
         """InfoNCE against the bad demonstration and the rest of the batch, starting from plain similarity."""

@@ -2,99 +2,102 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Self, get_args
 
 from more_itertools import batched
 
 from streamer.embedding.embedder import Embedder
 from streamer.engine.memory_log import MemoryLog
 from streamer.engine.pipeline import Pipeline
-from streamer.engine.planner import Plan, Planner
-from streamer.evaluation.cases import Case
+from streamer.engine.planner import Planner, subjects_of
+from streamer.evaluation.cases import Case, Split
+from streamer.evaluation.ordered import OrderedByEvidence
 from streamer.evaluation.q_learning import QLearning
 from streamer.evidence.pool import Pool
 from streamer.learning.reward import rewards
-from streamer.llm.backend import Backend
-from streamer.llm.caller import PATIENCE_SECONDS, Caller
-from streamer.llm.prompt import Prompt
+from streamer.llm.caller import Caller
+from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
 from streamer.selection.policy import Policy
 from streamer.selection.ridge import REWARDS
 from streamer.settings import PolicyName, Settings
 
-POLICIES = ("none", "static", "random", "bm25", "knn", "epr-knn", "epr-llm", "q-learning", "bandit")
+POLICIES = ("none", "static", "random", "bm25", "knn", "knn-ordered", "epr-knn", "epr-llm", "q-learning", "bandit")
+NEED_TRIALS = ("epr-llm", "q-learning")
 _TRIALS_PER_REFIT = 20
-
-
-@dataclass(frozen=True)
-class Split:
-    pool: Sequence[Case]
-    trials: Sequence[Case]  # labelled, then learned from, in order
-    late_pool: Sequence[Case]  # the rest of the training file, which joins the pool with no LLM call
-    test: Sequence[Case]
-    epochs: int = 1
-
-    def from_source(self, source: str | None) -> "Split":
-        def only(cases: Sequence[Case]) -> list[Case]:
-            return [case for case in cases if source in (None, case.source)]
-
-        return Split(only(self.pool), only(self.trials), only(self.late_pool), self.test, self.epochs)
 
 
 @dataclass(frozen=True)
 class Run:
     trials: list[tuple[Case, Decision | None]]
-    test: list[Decision | None]
+    test: list[Decision | None]  # None stands for an event that would have gone to `dead-letters`
     without_llm: list[float] | None  # each test pair's probability from the evidence alone
+    calibrated: bool
+
+    @classmethod
+    def of_all(cls, runs: Sequence[Self]) -> Self:
+        alone = [probability for run in runs for probability in run.without_llm or ()]
+        return cls(
+            [trial for run in runs for trial in run.trials],
+            [decision for run in runs for decision in run.test],
+            alone if all(run.without_llm for run in runs) else None,
+            any(run.calibrated for run in runs),
+        )
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A policy, perhaps limited to the labels of one source: `knn`, or `knn@crowd`."""
-
     name: str
+    policy: str
+    settings: Settings
+    source: str | None = None  # the only one whose labels it learns from
 
-    @property
-    def policy(self) -> str:
-        return self.name.partition("@")[0]
+    @classmethod
+    def named(cls, name: str, base: Settings) -> Self:
+        """`knn`, or `knn@crowd`. Repeated and known pairs go to the LLM too, or they would hide how policies differ."""
+        policy, _, source = name.partition("@")
+        settings = base.changed(
+            selection={"policy": policy if policy in get_args(PolicyName) else "knn"},
+            skip={"expert_pairs": False, "cache_seconds": 0},
+            control={"share": 0},
+        )
+        return cls(name, policy, settings, source or None)
 
-    def view(self, split: Split) -> Split:
-        return split.from_source(self.name.partition("@")[2] or None)
+    def decisions(self, split: Split) -> int:
+        own = split.from_source(self.source)
+        rehearsals = min(len(own.pool), self.settings.outcomes_wanted) * split.rehearsed
+        return rehearsals + len(own.trials) * own.epochs + len(own.test)
 
-    def calls(self, split: Split) -> int:
-        own = self.view(split)
-        feedback = len(own.trials) if self.policy == "epr-llm" else 0
-        return feedback + len(own.trials) * own.epochs + len(own.test)
-
-    def settings(self, base: Settings) -> Settings:
-        """Repeated and known pairs go to the LLM too, or they would hide how the policies differ."""
-        policy = self.policy if self.policy in get_args(PolicyName) else "knn"
-        skip = {"expert_pairs": False, "cache_seconds": 0}
-        return base.changed(selection={"policy": policy}, skip=skip, control={"share": 0})
+    def cost(self, splits: Sequence[Split]) -> Cost:
+        calls = sum(self.decisions(split) + len(split.trials) * (self.policy == "epr-llm") for split in splits)
+        if self.policy == "none":  # a pair's prompt is the same in every fold
+            calls = min(calls, len(splits[0].known) + len(splits[0].test))
+        judged = [(case.event.pair, case.truth) for case in splits[0].pool]
+        return estimate(self.settings, [case.event.pair for case in splits[0].test], judged, calls)
 
 
 async def run(
-    contender: Contender,
-    split: Split,
-    settings: Settings,
-    embedder: Embedder,
-    backend: Backend,
-    on_answer: Callable[[], None] = lambda: None,
+    contender: Contender, split: Split, embedder: Embedder, caller: Caller, on_each: Callable[[], None] = lambda: None
 ) -> Run:
-    split, settings = contender.view(split), contender.settings(settings)
-    log, caller = MemoryLog(settings, embedder), Caller(backend, settings, patience=PATIENCE_SECONDS)
+    split, settings = split.from_source(contender.source), contender.settings
+    log = MemoryLog(settings, embedder)
     log.learn(case.label for case in split.pool)
     rival = await trained_rival(contender.policy, split, settings, log.replica.pool, embedder, caller)
 
-    async def decide(cases: Sequence[Case], settings: Settings) -> list[Decision | None]:
-        """None stands for an event that would have gone to `dead-letters`."""
+    def pipeline(settings: Settings) -> Pipeline:
         planner = Planner(settings, log.replica, (contender.policy, rival) if rival else None)
-        outcomes = await Pipeline(settings, embedder, planner, caller).decide([c.event for c in cases], on_answer)
+        return Pipeline(settings, embedder, planner, caller)
+
+    async def decide(cases: Sequence[Case], pipeline: Pipeline) -> list[Decision | None]:
+        outcomes = await pipeline.decide([case.event for case in cases], on_each)
         return [outcome if isinstance(outcome, Decision) else None for outcome in outcomes]
 
-    trials = []
+    # Reviews would mark decisions as uncertain, by the clock, and a second run would differ.
+    learning, trials = pipeline(settings.changed(review={"uncertain_per_hour": 0})), []
+    if split.rehearsed:
+        await log.rehearse(learning, on_each)
     for batch in batched(_repeated(split.trials, split.epochs), _TRIALS_PER_REFIT):
-        decisions = await decide(batch, settings)
+        decisions = await decide(batch, learning)
         log.learn((case.label for case in batch), filter(None, decisions))
         trials += list(zip(batch, decisions, strict=True))
         for case, decision in trials[-len(batch) :]:
@@ -104,28 +107,18 @@ async def run(
     # Nothing is learned from the test pairs, so there is nothing to explore for.
     if isinstance(rival, QLearning):
         rival.training = False
-    test = await decide(split.test, settings.changed(bandit={"explore_share": 0}))
-    alone = log.replica.model.calibrator.without_llm
-    plans = plans_for(split.test, settings, log, embedder)
-    return Run(trials, test, [alone(plan.evidence) for plan in plans] if alone else None)
-
-
-def plans_for(cases: Sequence[Case], settings: Settings, log: MemoryLog, embedder: Embedder) -> list[Plan]:
-    events = [case.event for case in cases]
-    vectors = embedder.embed([event.pair for event in events])
-    return Planner(settings, log.replica).plan(events, [event.event_id for event in events], vectors)
-
-
-def sample_prompts(contender: Contender, split: Split, settings: Settings, embedder: Embedder) -> list[Prompt]:
-    """Prompts of the size that a run would send, from a part of the pool. KNN stands in for the trained policies."""
-    log = MemoryLog(settings := contender.settings(settings), embedder)
-    log.learn(case.label for case in contender.view(split).pool[:2_000])
-    return [plan.prompt for plan in plans_for(split.test[:50], settings, log, embedder) if plan.prompt]
+    test = await decide(split.test, pipeline(settings.changed(bandit={"explore_share": 0})))
+    calibrator = log.replica.model.calibrator
+    plans = Planner(settings, log.replica).plan(subjects_of([case.event for case in split.test], embedder))
+    alone = [calibrator.before_asking(plan.evidence) for plan in plans] if calibrator.without_llm else None
+    return Run(trials, test, alone, calibrator.with_llm is not None)
 
 
 async def trained_rival(
     name: str, split: Split, settings: Settings, pool: Pool, embedder: Embedder, caller: Caller
 ) -> Policy | None:
+    if name == "knn-ordered":
+        return OrderedByEvidence(settings.selection.per_label)
     if name == "q-learning":
         return QLearning(pool, settings.selection.per_label, settings.selection.seed)
     if not name.startswith("epr"):

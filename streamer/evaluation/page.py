@@ -9,12 +9,14 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from streamer.evaluation.words import verdict_lines
+
 Points = Sequence[Mapping[str, float]]
 
 
 def render(report: Mapping[str, Any]) -> str:
     policies = report["policies"]
-    lead = "bandit" if "bandit" in policies else next(iter(policies))
+    lead = report["verdict"]["policy"]
     plots = [
         _plot(
             "Learning: the LLM's accuracy on trials not yet learned from",
@@ -35,10 +37,12 @@ def render(report: Mapping[str, Any]) -> str:
             ("accuracy", "accuracy"),
         ),
     ]
+    if report["setup"]["folds"]:  # it has no trials
+        del plots[0]
     loader = jinja2.PackageLoader("streamer.evaluation", "")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"percent": percent, "versus": versus}
-    return environment.get_template("page.html").render(report, plots=plots)
+    return environment.get_template("page.html").render(report, plots=plots, lines=verdict_lines(report))
 
 
 def percent(share: float | None) -> str:

@@ -1,7 +1,8 @@
 """Q-learning over clusters of demonstrations.
 
-An episode builds one prompt, alternating labels. Each step picks a cluster, which supplies its nearest unused
-member. The only reward comes at the end. Q is linear in the pair's embedding, with a bias for each step.
+An episode chooses one prompt's demonstrations, a label at a time. Each step picks a cluster, which supplies its
+nearest unused member.
+The only reward comes at the end. Q is linear in the pair's embedding, with a bias for each step.
 """
 
 import random
@@ -57,7 +58,8 @@ class QLearning:
             actions.append((step, cluster))
         if self.training:
             self._episodes[neighbourhood.exclusion.id] = state, actions
-        return picks
+        # In the order of the steps their labels would alternate, and a small model just continues that pattern.
+        return sorted(picks, key=lambda pick: float(joined(self._pool.vectors([pick.member]))[0] @ state))
 
     def learn(self, event_id: str, reward: float) -> None:
         state, actions = self._episodes.pop(event_id)

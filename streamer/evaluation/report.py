@@ -1,71 +1,53 @@
 """Turns runs into the figures of `report.json`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from streamer.evaluation.cases import Case
-from streamer.evaluation.experiment import Run, Split
+from streamer.evaluation.cases import Split
+from streamer.evaluation.experiment import Run
+from streamer.evaluation.guesses import answers_of, from_probability, guess_of
 from streamer.evaluation.scores import Guess, paired_difference, rated, score
 from streamer.evidence.reliability import reliability
 from streamer.llm.prompt import wording_for
-from streamer.records.decisions import Answer, Decision
-from streamer.records.pairs import likelier, normalise
 from streamer.settings import Settings
 
 _CURVE_POINTS = 10
 
 
-def _guess(case: Case, said: Answer | Decision | None) -> Guess:
-    query = normalise(case.event.query)
-    return Guess(case.truth, said.label, said.probability, query) if said else Guess(case.truth, None, None, query)
-
-
-def _from_probability(case: Case, probability: float) -> Guess:
-    return _guess(case, None)._replace(label=likelier(probability), probability=probability)
-
-
-def _answers(pairs: Iterable[tuple[Case, Decision | None]]) -> dict[str, Sequence[Guess | None]]:
-    """The LLM has no guess where it was not asked."""
-    decided = list(pairs)
-    return {
-        "llm": [None if d and not d.llm else _guess(case, d and d.llm) for case, d in decided],
-        "final": [_guess(case, decision) for case, decision in decided],
-    }
-
-
 class Report:
-    def __init__(self, split: Split, settings: Settings) -> None:
-        self._split = split
+    def __init__(self, splits: Sequence[Split], settings: Settings) -> None:
+        self._splits = splits
         self._settings = settings
-        self._known = [*split.pool, *split.trials, *split.late_pool]
-        seen = {normalise(case.event.query) for case in self._known}
-        self._groups = {
-            "by_locale": [case.event.locale or "none" for case in split.test],
-            "by_query": ["seen" if normalise(case.event.query) in seen else "unseen" for case in split.test],
-        }
+        self._test = [case for split in splits for case in split.test]
+        self._groups = {"by_locale": [case.event.locale or "none" for case in self._test], "by_query": []}
+        self._priors: list[float] = []
+        for split in splits:
+            seen = {case.query for case in split.known}
+            self._groups["by_query"] += ["seen" if case.query in seen else "unseen" for case in split.test]
+            self._priors += [fmean(case.truth == "relevant" for case in split.known)] * len(split.test)
 
     def figures(self, runs: Mapping[str, Run]) -> dict[str, Any]:
-        test = self._split.test
-        knn = _answers(zip(test, runs["knn"].test, strict=True)) if "knn" in runs else {}
-        prior = sum(case.truth == "relevant" for case in self._known) / len(self._known)
-        baselines = {"majority": [prior] * len(test)}
+        test = self._test
+        knn = answers_of(zip(test, runs["knn"].test, strict=True)) if "knn" in runs else {}
+        baselines = {"majority": self._priors}
         if alone := next((run.without_llm for name, run in runs.items() if "@" not in name), None):
             baselines["no-llm"] = alone
         return {
             "schema_version": 1,
             "setup": self._setup(),
             "baselines": {
-                name: {"final": self._scores(list(map(_from_probability, test, chances)), knn.get("final"))}
+                name: {"final": self._scores(list(map(from_probability, test, chances)), knn.get("final"))}
                 for name, chances in baselines.items()
             },
             "policies": {name: self._policy(run, knn) for name, run in runs.items()},
         }
 
     def _setup(self) -> dict[str, Any]:
-        split, settings = self._split, self._settings
-        known = {case.event.pair.hash for case in self._known}
+        split, settings = self._splits[0], self._settings
+        known = {case.event.pair.hash for case in split.known}
         return {
             "llm": settings.llm.model_name,
             "prompt_version": wording_for(settings).version,
@@ -74,13 +56,17 @@ class Report:
             "train": len(split.trials) + len(split.late_pool),
             "trials": len(split.trials),
             "epochs": split.epochs,
-            "test": len(split.test),
+            "test": len(self._test),
+            "test_queries": len({case.query for case in self._test}),
+            "folds": len(self._splits) if split.rehearsed else None,
             "test_pairs_also_labelled": sum(case.event.pair.hash in known for case in split.test),
-            "settings": settings.model_dump(mode="json", include={"selection", "bandit", "calibration", "skip"}),
+            "settings": settings.model_dump(
+                mode="json", include={"selection", "bandit", "calibration", "rehearsal", "skip"}
+            ),
         }
 
     def _policy(self, run: Run, knn: Mapping[str, Sequence[Guess | None]]) -> dict[str, Any]:
-        answers = _answers(zip(self._split.test, run.test, strict=True))
+        answers = answers_of(zip(self._test, run.test, strict=True))
         calls = [decision.llm for decision in run.test if decision and decision.llm]
         return {
             **{name: self._scores(guesses, knn.get(name)) for name, guesses in answers.items()},
@@ -89,7 +75,7 @@ class Report:
                 "prompt": sum(call.prompt_tokens for call in calls),
                 "completion": sum(call.completion_tokens for call in calls),
             },
-            "learning_curve": _learning_curve(_answers(run.trials)["llm"]),
+            "learning_curve": _learning_curve(answers_of(run.trials)["llm"]),
             "cost_curve": self._cost_curve(run),
         }
 
@@ -114,10 +100,10 @@ class Report:
         """Final accuracy if the pairs that the evidence is surest of went without a call."""
         if not run.without_llm:
             return []
-        test = self._split.test
+        test = self._test
         surest_first = np.argsort(-np.abs(np.array(run.without_llm) - 0.5), kind="stable")
-        alone = np.array([guess.right for guess in map(_from_probability, test, run.without_llm)])[surest_first]
-        final = np.array([guess.right for guess in map(_guess, test, run.test)])[surest_first]
+        alone = np.array([guess.right for guess in map(from_probability, test, run.without_llm)])[surest_first]
+        final = np.array([guess.right for guess in map(guess_of, test, run.test)])[surest_first]
         asked = np.array([not decision or bool(decision.llm) for decision in run.test])[surest_first]
         cuts = sorted({len(test) * step // _CURVE_POINTS for step in range(_CURVE_POINTS + 1)})
         return [

@@ -51,6 +51,36 @@ def rated(guesses: Sequence[Guess]) -> list[tuple[float, bool]]:
     return [(guess.probability, guess.truth == "relevant") for guess in guesses if guess.probability is not None]
 
 
+def of_irrelevant(guesses: Sequence[Guess]) -> dict[str, float | None]:
+    flagged = [guess for guess in guesses if guess.label == "irrelevant"]
+    caught = sum(guess.right for guess in flagged)
+    return {
+        "precision": _ratio(caught, len(flagged)),
+        "recall": _ratio(caught, sum(guess.truth == "irrelevant" for guess in guesses)),
+        "flagged": _ratio(len(flagged), len(guesses)),
+    }
+
+
+def accuracy_interval(guesses: Sequence[Guess]) -> dict[str, float]:
+    """Wilson's, at 95%, for as many independent pairs as these are worth: pairs that share a query err together."""
+    by_query = defaultdict(list)
+    for guess in guesses:
+        by_query[guess.query].append(int(guess.right))
+    accuracy, error = _clustered_mean(list(by_query.values()))
+    worth = min(len(guesses), accuracy * (1 - accuracy) / error**2) if error else len(by_query)
+    spread = float(student.ppf(0.975, max(1, len(by_query) - 1))) ** 2 / worth
+    centre, margin = accuracy + spread / 2, math.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4)
+    return {"estimate": accuracy, "low": (centre - margin) / (1 + spread), "high": (centre + margin) / (1 + spread)}
+
+
+def _clustered_mean(clusters: Sequence[Sequence[int]]) -> tuple[float, float]:
+    """And its standard error."""
+    size = sum(map(len, clusters))
+    mean = sum(map(sum, clusters)) / size
+    spread = sum((sum(values) - mean * len(values)) ** 2 for values in clusters)
+    return mean, math.sqrt(spread * len(clusters) / max(1, len(clusters) - 1)) / size
+
+
 def paired_difference(ours: Sequence[Guess | None], theirs: Sequence[Guess | None]) -> dict[str, float] | None:
     """In accuracy, with a 95% interval. Pairs that share a query err together, so a query is the unit."""
     by_query = defaultdict(list)
@@ -59,10 +89,8 @@ def paired_difference(ours: Sequence[Guess | None], theirs: Sequence[Guess | Non
             by_query[one.query].append(one.right - other.right)
     if (queries := len(by_query)) < 2:
         return None
-    pairs = sum(map(len, by_query.values()))
-    mean = sum(map(sum, by_query.values())) / pairs
-    spread = sum((sum(gaps) - mean * len(gaps)) ** 2 for gaps in by_query.values())
-    margin = float(student.ppf(0.975, queries - 1)) * math.sqrt(spread * queries / (queries - 1)) / pairs
+    mean, error = _clustered_mean(list(by_query.values()))
+    margin = float(student.ppf(0.975, queries - 1)) * error
     return {"difference": mean, "low": mean - margin, "high": mean + margin}
 
 

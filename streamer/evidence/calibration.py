@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import betaincinv, expit, logit
+from scipy.special import betaincinv, logit
 
+from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Answer, Evidence
-from streamer.records.pairs import sign
+from streamer.records.pairs import centred, sign
 from streamer.settings import Settings
 
-_FEWEST_OF_A_LABEL = 10
+_SUREST_LOG_ODDS = 4.6  # 99%. Chat models are often certain to twenty digits, which means no more
+_BARE_LOG_ODDS = 1.5
 _SKIP_FITTING_ROWS = 1_000  # ample for seven weights; the rest narrow the bound
 _SKIP_MARGINS = 20
 _SKIP_CONFIDENCE = 0.95
@@ -30,32 +32,17 @@ class Outcome(NamedTuple):
 
 
 def answer_inputs(answer: Answer) -> Evidence:
-    # Chat models are often certain to twenty digits, which means no more than certain to four.
-    odds = 0 if answer.probability is None else logit(min(max(answer.probability, 1e-4), 1 - 1e-4))
-    return {"llm_label": sign(answer.label), "llm_log_odds": round(float(odds), 4)}
+    """Log-odds of 0 stand for no probability, so an even chance is tipped towards its label."""
+    side, odds = sign(answer.label), 0.0
+    if answer.probability is not None:
+        odds = round(float(logit(min(max(answer.probability, 1e-4), 1 - 1e-4))), 4) or side * 1e-4
+    return {"llm_label": side, "llm_log_odds": odds}
 
 
-@dataclass(frozen=True)
-class Logistic:
-    weights: dict[str, float]
-    bias: float
-
-    @classmethod
-    def fit(cls, inputs: Sequence[Evidence], relevant: Sequence[bool], min_rows: int) -> Self | None:
-        if len(inputs) < min_rows or min(sum(relevant), len(relevant) - sum(relevant)) < _FEWEST_OF_A_LABEL:
-            return None
-        from sklearn.linear_model import LogisticRegression  # takes a second, which short commands need not pay
-
-        names = sorted(inputs[-1])
-        matrix = np.array([[row.get(name, 0.0) for name in names] for row in inputs])
-        centre, spread = matrix.mean(axis=0), matrix.std(axis=0) + 1e-3
-        model = LogisticRegression(C=0.3, solver="newton-cholesky").fit((matrix - centre) / spread, relevant)
-        weights = model.coef_[0] / spread
-        bias = float(model.intercept_[0] - weights @ centre)
-        return cls(dict(zip(names, weights.tolist(), strict=True)), bias)
-
-    def __call__(self, inputs: Evidence) -> float:
-        return float(expit(self.bias + sum(w * inputs.get(name, 0.0) for name, w in self.weights.items())))
+def _with_answer(evidence: Evidence, answer: Evidence) -> Evidence:
+    """A label that came with no probability counts as a fairly sure one."""
+    odds = min(max(answer["llm_log_odds"], -_SUREST_LOG_ODDS), _SUREST_LOG_ODDS)
+    return {**evidence, "llm": odds or answer["llm_label"] * _BARE_LOG_ODDS}
 
 
 @dataclass(frozen=True)
@@ -63,23 +50,24 @@ class SkipRule:
     """Where the evidence alone errs at no more than a stated rate, with 95% confidence."""
 
     model: Logistic
-    margin: float  # the least distance from 0.5
+    margin: float  # the least distance from 0.5, once the threshold is centred on it
+    threshold: float
 
     @classmethod
-    def certify(cls, outcomes: Sequence[Outcome], error_rate: float) -> Self | None:
+    def certify(cls, outcomes: Sequence[Outcome], error_rate: float, threshold: float = 0.5) -> Self | None:
         """The model is fitted to the older rows, and its margin tested on the others, which it has never seen."""
         split = min(_SKIP_FITTING_ROWS, len(outcomes) // 3)
         older, newer = outcomes[:split], outcomes[split:]
         if not (model := Logistic.fit([o.evidence for o in older], [o.relevant for o in older], 0)):
             return None
-        probabilities = np.array([model(outcome.evidence) for outcome in newer])
+        probabilities = np.array([centred(model(outcome.evidence), threshold) for outcome in newer])
         margins, wrong = np.abs(probabilities - 0.5), (probabilities >= 0.5) != [o.relevant for o in newer]
         # Clopper and Pearson's exact limit, with the allowed chance of a mistake divided among the margins tried.
         confidence = 1 - (1 - _SKIP_CONFIDENCE) / _SKIP_MARGINS
         for margin in np.quantile(margins, np.arange(_SKIP_MARGINS) / _SKIP_MARGINS, method="lower"):
             errors = wrong[margins >= margin]
             if betaincinv(errors.sum() + 1, (~errors).sum(), confidence) <= error_rate:
-                return cls(model, float(margin))
+                return cls(model, float(margin), threshold)
         return None
 
 
@@ -90,28 +78,30 @@ class Calibrator:
     skip_rule: SkipRule | None = None
 
     @classmethod
-    def fit(cls, outcomes: Sequence[Outcome], sampled: Sequence[Outcome], prompt_key: str, settings: Settings) -> Self:
-        """`sampled` are those of the outcomes that are a fair sample of traffic."""
-        fewest = settings.calibration.min_labels
-        truths = [outcome.relevant for outcome in outcomes]
-        without_llm = Logistic.fit([outcome.evidence for outcome in outcomes], truths, fewest)
-        # Another model or prompt has another bias, so its answers say nothing about this one's.
-        ours = [o for o in outcomes if o.prompt_key == prompt_key and settings.calibration.enabled]
-        with_llm = Logistic.fit([o.evidence | o.answer for o in ours], [o.relevant for o in ours], fewest)
-        if without_llm and settings.skip.error_rate:
-            return cls(without_llm, with_llm, SkipRule.certify(sampled, settings.skip.error_rate))
-        return cls(without_llm, with_llm)
+    def fit(
+        cls, outcomes: Sequence[Outcome], answered: Sequence[Outcome], sampled: Sequence[Outcome], settings: Settings
+    ) -> Self:
+        """`answered` are only the present LLM and prompt's, and `sampled` a fair sample of real traffic."""
+        fewest, threshold = settings.calibration.min_labels, settings.calibration.threshold
+        without_llm = Logistic.fit([o.evidence for o in outcomes], [o.relevant for o in outcomes], fewest)
+        with_llm = skip_rule = None
+        if settings.calibration.enabled:
+            inputs = [_with_answer(outcome.evidence, outcome.answer) for outcome in answered]
+            with_llm = Logistic.fit(inputs, [o.relevant for o in answered], fewest, anchor="llm")
+        if settings.skip.error_rate and len(sampled) >= fewest:
+            skip_rule = SkipRule.certify(sampled, settings.skip.error_rate, threshold)
+        return cls(without_llm, with_llm, skip_rule)
 
     def before_asking(self, evidence: Evidence) -> float:
         return self.without_llm(evidence) if self.without_llm else 0.5
 
     def instead_of_asking(self, evidence: Evidence) -> float | None:
         """None where the evidence is not enough."""
-        if not self.skip_rule:
+        if not (rule := self.skip_rule):
             return None
-        probability = self.skip_rule.model(evidence)
-        return probability if abs(probability - 0.5) >= self.skip_rule.margin else None
+        probability = rule.model(evidence)
+        return probability if abs(centred(probability, rule.threshold) - 0.5) >= rule.margin else None
 
     def final(self, answer: Answer, evidence: Evidence) -> float | None:
         """None until there are enough labels: then the LLM's own answer stands."""
-        return self.with_llm(evidence | answer_inputs(answer)) if self.with_llm else None
+        return self.with_llm(_with_answer(evidence, answer_inputs(answer))) if self.with_llm else None

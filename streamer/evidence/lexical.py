@@ -23,7 +23,7 @@ def terms(text: str) -> list[str]:
 def overlap(pair: Pair) -> float:
     """The share of the query's fragments found in the ad. Fragments forgive plurals, typos and compounds."""
     fragments: set[str] = set()
-    for unspaced, word in _RUNS.findall(normalise(pair.query)):
+    for unspaced, word in _RUNS.findall(normalise(pair.plain.query)):
         fragments.update(_windows(f" {word} ", 3) if word else _windows(unspaced, 2))
-    ad = f" {' '.join(unspaced or word for unspaced, word in _RUNS.findall(normalise(pair.ad)))} "
+    ad = f" {' '.join(unspaced or word for unspaced, word in _RUNS.findall(normalise(pair.plain.ad)))} "
     return sum(fragment in ad for fragment in fragments) / max(1, len(fragments))

@@ -1,6 +1,6 @@
 """What is known about a pair before the LLM is asked: its neighbours in the pool, and the cheap evidence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -12,7 +12,6 @@ from streamer.embedding.vectors import Floats, joined
 from streamer.evidence.lexical import overlap
 from streamer.evidence.pool import Exclusion, Member, Pool
 from streamer.records.decisions import Evidence
-from streamer.records.events import Event
 from streamer.records.pairs import Pair, sign
 
 
@@ -52,18 +51,14 @@ class Neighbourhood:
 
 
 def neighbourhoods(
-    pool: Pool, events: Sequence[Event], vectors: Floats, per_label: int, set_aside: Collection[str] = ()
+    pool: Pool, pairs: Sequence[Pair], vectors: Floats, exclusions: Sequence[Exclusion], per_label: int
 ) -> list[Neighbourhood]:
-    exclusions = [Exclusion(event.event_id, event.pair.hash, set_aside) for event in events]
-    targets = joined(vectors)
-    found = []
-    for row, (event, shortlist) in enumerate(zip(events, pool.nearest(targets, exclusions, per_label), strict=True)):
-        candidates = Candidates.of(shortlist, pool)
+    targets, found = joined(vectors), []
+    for row, shortlist in enumerate(pool.nearest(targets, exclusions, per_label)):
+        pair, candidates = pairs[row], Candidates.of(shortlist, pool)
         similarities = candidates.joined @ targets[row]
-        evidence = evidence_of(event.pair, vectors[row], candidates, similarities)
-        found.append(
-            Neighbourhood(event.pair, exclusions[row], vectors[row], shortlist, candidates, similarities, evidence)
-        )
+        evidence = evidence_of(pair, vectors[row], candidates, similarities)
+        found.append(Neighbourhood(pair, exclusions[row], vectors[row], shortlist, candidates, similarities, evidence))
     return found
 
 

@@ -22,7 +22,7 @@ from streamer.embedding.vectors import Floats, joined, unpack
 from streamer.evidence.database import Database
 from streamer.evidence.index import VectorIndex
 from streamer.evidence.lexical import overlap
-from streamer.records.pairs import LABELS, Label, Pair
+from streamer.records.pairs import LABELS, Label, Pair, normalise
 
 _CHUNK = 500  # members read at once, while searches wait
 _CACHED = 20_000
@@ -70,9 +70,12 @@ class Exclusion(NamedTuple):
     id: str
     pair_hash: str
     set_aside: Collection[str] = ()
+    query: str | None = None  # normalised. A rehearsal may hide all of a query's labels
 
     def allows(self, member: Member) -> bool:
-        return member.id != self.id and member.pair_hash != self.pair_hash and member.pair_hash not in self.set_aside
+        if member.id == self.id or member.pair_hash == self.pair_hash or member.pair_hash in self.set_aside:
+            return False
+        return self.query is None or normalise(member.query) != self.query
 
 
 def distinct(members: Iterable[Member], exclusion: Exclusion) -> list[Member]:
@@ -176,6 +179,9 @@ class Pool:
                 if len(members) >= count or drawn >= len(keys):
                     return members[:count]
                 drawn *= 2
+
+    def get(self, event_id: str) -> Member | None:
+        return next(iter(self._where("id = ?", event_id)), None)
 
     def find(self, pair_hash: str) -> Member | None:
         """The most recently labelled member that is this very pair."""

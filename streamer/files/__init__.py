@@ -1,1 +1,1 @@
-"""JSON Lines, CSV, TSV and Parquet, as people really save them."""
+"""Tables in and out: CSV, TSV, Excel, JSON and Parquet, as people really save them."""

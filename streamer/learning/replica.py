@@ -26,6 +26,7 @@ from streamer.learning import control, reward
 from streamer.learning.checkpoint import Checkpoint, Header
 from streamer.learning.quality import Quality
 from streamer.learning.record_store import RecordStore
+from streamer.learning.rehearsal_store import RehearsalStore
 from streamer.learning.reward_sums import RewardSums
 from streamer.learning.updates import Update, read_update
 from streamer.llm.prompt import prompt_key_for, wording_for
@@ -54,6 +55,7 @@ class Model:
     digest: int  # of the exact sums behind θ, and small enough to be a metric
     tallies: Counter[str]
     pool_sizes: Counter[Label]
+    real_outcomes: Counter[str | None]  # of a fair sample of labelled decisions, by prompt key
 
 
 class Replica:
@@ -67,6 +69,7 @@ class Replica:
         self.offset = self._checkpoint.header.offset
         self.tallies = Counter(self._checkpoint.header.tallies)
         self.records = RecordStore(self._checkpoint.db, settings.calibration.window)
+        self.rehearsals = RehearsalStore(self._checkpoint.db)
         self.pool = Pool(self._checkpoint.db, dimension, gpu_number(settings.embedder.device))
         self.index_builder = IndexBuilder(self.pool, folder)
         self._features = Features(dimension)
@@ -82,7 +85,7 @@ class Replica:
             self._sums.load(saved, with_own=same_prompt)
         if saved and not same_prompt:
             for records in self.records.containing(wording_for(self._settings).version):
-                self._sums.add([(row, 1) for record in records if (row := reward.reward_row(record))], own_only=True)
+                self._sums.add([(row, 1) for record in records for row in reward.reward_rows(record)], own_only=True)
         if self._sums_changed:
             self.checkpoint()
 
@@ -103,8 +106,9 @@ class Replica:
                 if record:
                     counted = ["records", *reward.tallies(record), *control.tallies(record)]
                     self.tallies.update(dict.fromkeys(counted, direction))
-                    self._learned |= record.trial is not None
-                    reward_rows += [(row, direction)] if (row := reward.reward_row(record)) else []
+                    self._learned |= bool(record.trial or record.rehearsal)
+                    reward_rows += [(row, direction) for row in reward.reward_rows(record)]
+            self.rehearsals.replace(entry.key, new)
             self.pool.replace(entry.key, _member(entry.offset, new) if new else None)
             self.offset = entry.offset + 1
         self.pool.index_new()
@@ -149,12 +153,13 @@ class Replica:
                 f"model-updates was built with another embedder (generation {update.generation}; this worker's is "
                 f"{self.generation}). Restore the embedder settings, or run `streamer migrate` with the new ones."
             )
-        features, awaited = (update.trial.features, update.trial.awaited) if update.trial else (None, None)
+        features = [part.features for part in (update.trial, update.rehearsal) if part and part.features is not None]
+        awaited = update.trial and update.trial.awaited
         whole = (
             update.event_id == entry.key
             and len(update.vectors or b"") == (4 * self.pool.dimension if update.pair else 0)
             and (not awaited or 0 <= awaited.missing < len(awaited.demonstrations))
-            and (features is None or len(features) == 2 * self._features.size)
+            and all(len(row) == 2 * self._features.size for row in features)
         )
         return update if whole else self._refuse(entry)
 
@@ -165,19 +170,26 @@ class Replica:
     def _fit(self) -> Model:
         judged = self.records.outcomes()
         sampled = [outcome for outcome, scored in judged if scored.review != "uncertain"]
-        # The figures are this LLM and prompt's own, with the decisions that needed no call since it took over.
+        real, counts = [outcome for outcome, _ in judged], Counter(outcome.prompt_key for outcome in sampled)
+        # Rehearsals only make up for what real decisions lack.
+        wanted, window = self._settings.outcomes_wanted, self._settings.calibration.window
+        answered = self.rehearsals.outcomes(self.prompt_key, wanted - counts[self.prompt_key])
+        answered += (outcome for outcome in real if outcome.prompt_key == self.prompt_key)
+        seeds = self.rehearsals.outcomes(None, window - len(real) if len(sampled) < wanted else 0)
+        # Accuracy is of this LLM and prompt's decisions, and of those that needed no call since its first.
         since = dropwhile(lambda one: one[0].prompt_key != self.prompt_key, judged)
         sums = self._sums.weighted(self._features.intercept)
         return Model(
             generation=self.generation,
             version=self.offset,
-            fit=self._features.fit(sums, self.tallies["rewarded"], self._settings.bandit),
-            calibrator=Calibrator.fit([outcome for outcome, _ in judged], sampled, self.prompt_key, self._settings),
+            fit=self._features.fit(sums, self._sums.rows(self._features.intercept), self._settings.bandit),
+            calibrator=Calibrator.fit(seeds + real, answered, sampled, self._settings),
             comparison=control.Comparison.of(self.tallies),
             quality=Quality.of([scored for outcome, scored in since if outcome.prompt_key in (self.prompt_key, None)]),
             digest=int(hashlib.sha256(sums.data).hexdigest()[:12], 16),
             tallies=self.tallies.copy(),
             pool_sizes=self.pool.sizes,
+            real_outcomes=counts,
         )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from streamer.embedding.vectors import Floats, unpack
 from streamer.evidence.calibration import Outcome, answer_inputs
 from streamer.learning.quality import ScoredDecision
-from streamer.learning.updates import Update
+from streamer.learning.updates import Rehearsal, Trial, Update
 from streamer.records.decisions import Answer, SkipReason
 from streamer.records.pairs import Label, sign
 from streamer.selection.features import Features
@@ -39,12 +39,27 @@ def skip_reason(update: Update) -> SkipReason | None:
     return None if trial.shown else "no_demonstrations"
 
 
-def reward_row(update: Update) -> RewardRow | None:
-    trial, truth = update.trial, update.judgment.label
-    if not (trial and trial.llm and trial.features and truth) or skip_reason(update):
+def standing_rehearsal(update: Update) -> Rehearsal | None:
+    """It lapses with its label or its pair, and gives way to a real decision by the same LLM and prompt."""
+    rehearsal, trial = update.rehearsal, update.trial
+    if not (rehearsal and update.judgment.label and update.pair and update.pair.hash == rehearsal.pair_hash):
         return None
-    row = Features.with_sign(unpack(trial.features), sign(truth))
-    return RewardRow(row, rewards(trial.llm, truth), trial.llm.prompt_key)
+    real = trial and trial.review != "uncertain" and judged(update)
+    return None if real and rehearsal.prompt_key in (None, real[0].prompt_key) else rehearsal
+
+
+def reward_rows(update: Update) -> list[RewardRow]:
+    trial, truth = None if skip_reason(update) else update.trial, update.judgment.label
+    return [
+        RewardRow(Features.with_sign(unpack(one.features), sign(truth)), rewards(one.llm, truth), one.llm.prompt_key)
+        for one in (trial, standing_rehearsal(update))
+        if one and one.llm and one.features and truth
+    ]
+
+
+def outcome_of(update: Update, asked: Trial | Rehearsal) -> Outcome:
+    relevant, llm = update.judgment.label == "relevant", asked.llm
+    return Outcome(relevant, asked.evidence, llm.prompt_key if llm else None, answer_inputs(llm) if llm else {})
 
 
 def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
@@ -54,19 +69,16 @@ def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
         return None
     if trial.policy.generation != update.generation:
         return None  # its evidence is on another embedder's scale
-    relevant, llm = truth == "relevant", trial.llm
-    prompt_key, inputs = (llm.prompt_key, answer_inputs(llm)) if llm else (None, {})
-    llm_right = llm.label == truth if llm else None
-    return (
-        Outcome(relevant, trial.evidence, prompt_key, inputs),
-        ScoredDecision(relevant, trial.probability, trial.label == truth, llm_right, trial.locale, trial.review),
-    )
+    outcome, llm_right = outcome_of(update, trial), trial.llm.label == truth if trial.llm else None
+    right = trial.label == truth
+    return outcome, ScoredDecision(outcome.relevant, trial.probability, right, llm_right, trial.locale, trial.review)
 
 
 def tallies(update: Update) -> list[str]:
     """The counts that this record adds one to."""
     if not update.judgment.label:
         return ["retracted"]
+    rehearsed = ["rehearsed"] if (rehearsal := standing_rehearsal(update)) and rehearsal.llm else []
     if not update.trial:
-        return ["seeded" if update.pair else "waiting"]
-    return [skip_reason(update) or "rewarded"]
+        return ["seeded" if update.pair else "waiting", *rehearsed]
+    return [skip_reason(update) or "rewarded", *rehearsed]

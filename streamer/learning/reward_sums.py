@@ -29,8 +29,11 @@ class RewardSums:
                 rows, rewards, directions = zip(*((one.row, one.rewards, way) for one, way in part), strict=True)
                 ridge.add(np.array(rows), np.array(rewards), np.array(directions))
 
-    def weighted(self, intercept: int) -> Floats:
+    def rows(self, intercept: int) -> int:
         """The intercept's feature is 1 in every row, so its square counts them."""
+        return int(self._all.sums[intercept, intercept])
+
+    def weighted(self, intercept: int) -> Floats:
         others = self._all.sums - self._own.sums
         weight = min(1, _MOST_WEIGHT_OF_OTHERS / max(1, round(others[intercept, intercept])))
         sums: Floats = self._own.sums + weight * others

@@ -78,6 +78,16 @@ class Trial(Record):
     features: bytes | None = None
 
 
+class Rehearsal(Record):
+    """A labelled pair, taken as if it were new. Its own label is hidden from the evidence and the prompt."""
+
+    pair_hash: str
+    evidence: Evidence
+    prompt_key: str | None = None  # of the LLM that was asked, if one was
+    llm: Answer | None = None  # None also if it gave no answer
+    features: bytes | None = None
+
+
 class Update(Record):
     schema_version: Literal[1, 2] = 2
     generation: str
@@ -87,6 +97,7 @@ class Update(Record):
     stated: StatedPair | None = None
     former_pairs: tuple[Pair, ...] = ()  # a few that other labels gave this id, which decisions may have been shown
     trial: Trial | None = None
+    rehearsal: Rehearsal | None = None
     vectors: bytes | None = None
 
     @property

@@ -24,13 +24,13 @@ class Charge:
 
 class Budget:
     def __init__(self, settings: BudgetSettings) -> None:
-        self._settings = settings
+        self._limits = self.prices = settings
         self._window: deque[Charge] = deque()
         self._tokens = 0
         self.day, self._spent = 0, 0.0
 
     def price(self, usage: Usage) -> float:
-        prices = self._settings
+        prices = self.prices
         cached_price = prices.prompt_price if prices.cached_prompt_price is None else prices.cached_prompt_price
         prompt = (usage.prompt_tokens - usage.cached_tokens) * prices.prompt_price + usage.cached_tokens * cached_price
         return (prompt + usage.completion_tokens * prices.completion_price) / 1e6
@@ -48,7 +48,7 @@ class Budget:
             charge = self._window.popleft()
             charge.in_window = False
             self._tokens -= charge.tokens
-        limits = self._settings
+        limits = self._limits
         if limits.spend_per_day and self.spent(now) >= limits.spend_per_day:
             return _DAY - now % _DAY, "spend_per_day"
         if limits.requests_per_minute and len(self._window) >= limits.requests_per_minute:

@@ -1,43 +1,44 @@
-"""Keeps every answer on disk, so that an evaluation resumes, and no prompt is paid for twice."""
+"""Keeps every answer on disk, so that a job resumes, and no prompt is paid for twice."""
 
 import hashlib
 import sqlite3
-from collections.abc import Callable
 from pathlib import Path
 
 import orjson
 
-from streamer.llm.backend import Backend, warn_of_shutdown
+from streamer.errors import Stop
 from streamer.llm.prompt import Prompt, wording_for
 from streamer.records.decisions import Answer
 from streamer.settings import Settings
 
 
-class CachedBackend:
-    def __init__(self, path: Path, settings: Settings, connect: Callable[[], Backend]) -> None:
-        """`connect` is called at the first miss: a finished evaluation needs no model and no key."""
-        self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
-        self._db.execute("CREATE TABLE IF NOT EXISTS answers_v1 (prompt_hash BLOB PRIMARY KEY, answer BLOB)")
+def open_store(path: Path | None) -> sqlite3.Connection:
+    """Each statement commits. With no path, it lives in memory."""
+    try:
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(path or ":memory:", timeout=60, isolation_level=None, check_same_thread=False)
+        db.executescript("""
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = FILE;
+            CREATE TABLE IF NOT EXISTS answers_v1 (prompt_hash BLOB PRIMARY KEY, answer BLOB);
+        """)
+    except (OSError, sqlite3.Error) as error:
+        raise Stop(f"cannot keep answers in {path} ({error}). Choose another --cache.") from None
+    return db
+
+
+class AnswerCache:
+    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+        self._db = db
         self._identity = [settings.llm.backend, settings.llm.model_name, wording_for(settings).version]
         self._identity += [str(settings.llm.base_url)] if settings.llm.backend == "openai" else []
-        self._connect = connect
-        self._backend: Backend | None = None
 
-    async def ask(self, prompt: Prompt, *, insist: bool = False) -> Answer:
-        key = hashlib.sha256(orjson.dumps([*self._identity, prompt.text])).digest()
-        if row := self._db.execute("SELECT answer FROM answers_v1 WHERE prompt_hash = ?", [key]).fetchone():
-            return Answer.model_validate_json(row[0])
-        if not self._backend:
-            self._backend = self._connect()
-            await warn_of_shutdown(self._backend)
-        answer = await self._backend.ask(prompt, insist=insist)
-        self._db.execute("REPLACE INTO answers_v1 VALUES (?, ?)", [key, answer.to_json()])
-        return answer
+    def get(self, prompt: Prompt) -> Answer | None:
+        row = self._db.execute("SELECT answer FROM answers_v1 WHERE prompt_hash = ?", [self._key(prompt)]).fetchone()
+        return Answer.model_validate_json(row[0]) if row else None
 
-    async def shutdown_date(self) -> None:
-        return None
+    def put(self, prompt: Prompt, answer: Answer) -> None:
+        self._db.execute("REPLACE INTO answers_v1 VALUES (?, ?)", [self._key(prompt), answer.to_json()])
 
-    async def aclose(self) -> None:
-        self._db.close()
-        if self._backend:
-            await self._backend.aclose()
+    def _key(self, prompt: Prompt) -> bytes:
+        return hashlib.sha256(orjson.dumps([*self._identity, prompt.text])).digest()

@@ -17,6 +17,8 @@ import structlog
 from streamer.errors import AskAgain, Reject, Retry, SetAside, Stop, Throttled
 from streamer.llm.backend import Backend
 from streamer.llm.breaker import CircuitBreaker
+from streamer.llm.budget import Budget
+from streamer.llm.cache import AnswerCache
 from streamer.llm.gate import Call, Gate, Queue
 from streamer.llm.known_good import HARMLESS, KnownGood
 from streamer.llm.prompt import Prompt
@@ -30,7 +32,6 @@ NO_PROBABILITIES = (
     "the LLM gives no probabilities, so rewards and calibration rest on its labels alone. "
     'Use a model that gives log-probabilities, with llm.reasoning_effort = "none"'
 )
-PATIENCE_SECONDS = 60  # a worker waits an outage out; a person at a terminal would rather be told
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 1.0
 _SECONDS_PER_EXTRA_PROBE = 5  # more probes settle it in fewer tries, which matters where a try is slow
@@ -45,10 +46,14 @@ class Caller:
         settings: Settings,
         observe: Callable[[Call], None] = lambda call: None,
         patience: float = math.inf,
+        budget: Budget | None = None,
+        cache: AnswerCache | None = None,
     ) -> None:
-        """With a finite `patience`, an outage raises Stop after so many seconds, or at once if nothing has worked."""
+        """With a finite `patience`, Stop is raised for a spent day's budget, and for an outage that lasts so long."""
         self.breaker = CircuitBreaker()
-        self.gate = Gate(backend, settings, lambda: not self.breaker.outage)
+        self.gate = Gate(backend, settings, budget or Budget(settings.budget), lambda: not self.breaker.outage)
+        self.gate.waits_for_midnight = patience == math.inf
+        self._cache = cache
         self.has_probabilities: bool | None = None
         self._settings = settings
         self._observe = observe
@@ -74,8 +79,12 @@ class Caller:
 
         `on_suspicion` is told when the prompt has failed while a probe passed, so that its caller can move on.
         """
+        if self._cache and (kept := self._cache.get(prompt)):
+            return kept
         outcome = await self._settle(prompt, on_suspicion)
         if isinstance(outcome, Answer):
+            if self._cache:
+                self._cache.put(prompt, outcome)
             self._known_good.add(prompt)
             self._note_probability(outcome)
             return outcome

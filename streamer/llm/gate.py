@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 import structlog
 
-from streamer.errors import AskAgain, Reject, Retry, Usage
+from streamer.errors import AskAgain, Reject, Retry, Stop, Usage
 from streamer.llm.backend import Backend
 from streamer.llm.budget import Budget, Charge
 from streamer.llm.prompt import Prompt
@@ -32,10 +32,11 @@ class Call(NamedTuple):
 
 
 class Gate:
-    def __init__(self, backend: Backend, settings: Settings, is_open: Callable[[], bool]) -> None:
+    def __init__(self, backend: Backend, settings: Settings, budget: Budget, is_open: Callable[[], bool]) -> None:
         """While `is_open` is false, only probes pass."""
         self.throttle = Throttle(settings.llm.concurrency)
-        self.budget = Budget(settings.budget)
+        self.budget = budget
+        self.waits_for_midnight = True
         self.held_by: str | None = None  # a limit of the budget
         self.held_until = self._announced_at = -math.inf
         self._backend = backend
@@ -90,7 +91,10 @@ class Gate:
     def _budget_delay(self) -> float:
         now, was_held = time.monotonic(), self.held_by
         delay, self.held_by = self.budget.delay(time.time())
-        if was_held:
+        if self.held_by == "spend_per_day" and not self.waits_for_midnight:
+            if not self.throttle.active:  # calls that are out have been paid for
+                raise Stop("budget.spend_per_day is spent. Raise it, or run this again after midnight UTC: it resumes.")
+        elif was_held:
             self.held_until = now
         elif self.held_by and now - self._announced_at > _ANNOUNCE_SECONDS:
             self._announced_at = now

@@ -20,13 +20,16 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 # Whatever could open or close a tag, a quotation or a model's special token.
 _DELIMITERS = str.maketrans(dict.fromkeys("<[‹⟨〈", "(") | dict.fromkeys(">]›⟩〉", ")") | dict.fromkeys('"“”„‟«»', "'"))
+# A sign before a number compares, as in `<2 m`, and opens nothing.
+_COMPARISON = re.compile(r"([<>](?==? ?[$€£¥]?\.?\d))")
 
 
 @lru_cache(4_096)  # demonstrations recur
 def as_text(text: str, limit: int) -> str:
     """One line with no delimiter in it. NFKC comes first, since it turns lookalikes such as ＜ into the real ones."""
     plain = _CONTROL.sub(" ", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)))
-    return " ".join(plain.translate(_DELIMITERS).split())[:limit].rstrip()
+    parts = (part if place % 2 else part.translate(_DELIMITERS) for place, part in enumerate(_COMPARISON.split(plain)))
+    return " ".join("".join(parts).split())[:limit].rstrip()
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,13 @@ class Wording:
             for shown, label in demonstrations
         ]
         parts.append(_fill(self.question, pair, "", self.max_chars))
-        return Prompt(self.instruction, "\n\n".join(parts), as_text(pair.ad, self.max_chars), tuple(demonstrations))
+        return Prompt(
+            self.instruction, "\n\n".join(parts), as_text(pair.plain.ad, self.max_chars), tuple(demonstrations)
+        )
 
 
 def _fill(template: str, pair: Pair, label: str, limit: int) -> str:
-    values = {"query": as_text(pair.query, limit), "ad": as_text(pair.ad, limit), "label": label}
+    values = {"query": as_text(pair.plain.query, limit), "ad": as_text(pair.plain.ad, limit), "label": label}
     return _PLACEHOLDER.sub(lambda match: values[match[1]], template)
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from streamer.records.markup import without_markup
+
 Label = Literal["relevant", "irrelevant"]
 LABELS: tuple[Label, Label] = ("relevant", "irrelevant")
 
@@ -14,8 +16,14 @@ def sign(label: Label) -> int:
     return 1 if label == "relevant" else -1
 
 
-def likelier(probability: float) -> Label:
-    return "relevant" if probability >= 0.5 else "irrelevant"
+def likelier(probability: float, threshold: float = 0.5) -> Label:
+    return "relevant" if probability >= threshold else "irrelevant"
+
+
+def centred(probability: float, threshold: float) -> float:
+    """The probability with its odds scaled so that the threshold falls on 0.5."""
+    above, below = probability * (1 - threshold), (1 - probability) * threshold
+    return above / (above + below)
 
 
 def digest(*parts: str) -> str:
@@ -41,3 +49,8 @@ class Pair:
     @cached_property
     def hash(self) -> str:
         return digest(normalise(self.query), normalise(self.ad))
+
+    @cached_property
+    def plain(self) -> "Pair":
+        """What the models read. Hashes and ids rest on the text as it came."""
+        return Pair(without_markup(self.query), without_markup(self.ad))

@@ -41,4 +41,4 @@ class Bm25:
 
 
 def _terms(pair: Pair) -> list[str]:
-    return terms(f"{pair.query} {pair.ad}")
+    return terms(f"{pair.plain.query} {pair.plain.ad}")

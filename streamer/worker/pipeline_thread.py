@@ -30,6 +30,10 @@ class PipelineThread:
     def submit(self, requests: Sequence[Request]) -> None:
         self._loop.call_soon_threadsafe(lambda: list(map(self._requests.put_nowait, requests)))
 
+    @property
+    def load(self) -> int:
+        return self._pipeline.load + self._requests.qsize()
+
     def stop_cancelled(self) -> None:
         self._loop.call_soon_threadsafe(self._pipeline.stop_cancelled)
 
@@ -51,4 +55,5 @@ class PipelineThread:
 
     async def _batches(self) -> AsyncIterator[list[Request]]:
         while True:
-            yield await take(self._requests, EMBED_BATCH)
+            batch = await take(self._requests, EMBED_BATCH)
+            yield [request for request in batch if not request.cancelled and not self._pipeline.draining]

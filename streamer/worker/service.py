@@ -12,7 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-import sklearn.linear_model  # noqa: F401  Imported at the first calibration, under load, it would stall learning.
 import structlog
 from threadpoolctl import threadpool_limits
 
@@ -23,7 +22,7 @@ from streamer.kafka.errors import RequestFailed
 from streamer.kafka.topic_checks import topic_warnings
 from streamer.kafka.topics import Topics
 from streamer.learning.checkpoint import discard
-from streamer.llm.backend import make_backend
+from streamer.llm.backend import Backend, make_backend
 from streamer.llm.spending import Spending
 from streamer.settings import Settings
 from streamer.worker.follower import Follower
@@ -87,7 +86,7 @@ class Service:
 
     def _start(self) -> None:
         settings = self._settings
-        backend = make_backend(settings) if self._wanted != "learner" else None
+        backend = self._backend()
         name = f"streamer-{socket.gethostname()}-{self._folder.path.name}"
         topics = Topics(settings, name)
         topics.kafka.on_offsets_lost = metrics.offsets_lost.inc
@@ -99,14 +98,17 @@ class Service:
         for warning in topic_warnings(topics, settings, follower.log):
             log.warning(warning)
         roles: list[Role] = [follower]
+        pipeline = (
+            backend if isinstance(backend, str) else PipelineThread(settings, embedder, follower.replica, backend)
+        )
         if self._wanted != "labeler":
-            roles.append(Learner(settings, topics, follower, embedder, self._folder.ledger))
-        if backend:
-            pipeline = PipelineThread(settings, embedder, follower.replica, backend)
+            roles.append(Learner(settings, topics, follower, embedder, self._folder.ledger, pipeline))
+        if isinstance(pipeline, PipelineThread):
             self._spending = Spending(pipeline.caller.gate.budget, self._folder.spending)
             self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
-            roles.append(Labeler(settings, topics, follower, pipeline, self._folder.worker_id))
+            if self._wanted != "learner":
+                roles.append(Labeler(settings, topics, follower, pipeline, self._folder.worker_id))
         facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.prompt_key}
         monitor = Watchdog(topics, roles, self._folder.worker_id, facts)
         # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
@@ -116,6 +118,17 @@ class Service:
         self._repeat("monitor", monitor.check)
         self._monitor = monitor
         log.info("started", roles=self._wanted, state=str(self._folder.path), policy=settings.selection.policy)
+
+    def _backend(self) -> Backend | str:
+        """Or why there is none. A worker that only learns needs it for rehearsals alone, and goes on without."""
+        if self._wanted == "learner" and not self._settings.rehearsal.labels:
+            return "rehearsal.labels is 0"
+        try:
+            return make_backend(self._settings)
+        except Stop as error:
+            if self._wanted != "learner":
+                raise
+            return str(error)
 
     def _shut_down(self, deadline: float) -> None:
         """The follower goes last: the others need it, and its checkpoint should hold all that they wrote."""

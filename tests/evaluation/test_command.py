@@ -1,22 +1,22 @@
 import json
+import re
+from pathlib import Path
 
+import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from streamer.cli.app import app
 from streamer.errors import Stop
 from streamer.evaluation.experiment import POLICIES
+from streamer.settings import load_settings
 from tests.support.cluster import as_label
-from tests.support.fakes import WordEmbedder, shop
+from tests.support.fakes import read_csv, save_csv, shop
 from tests.support.stub_llm import chance_for, completion, error
 
 TEST = shop(40, "test")
 
 
 @pytest.fixture
-def evaluate(llm, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamer.embedding.embedder.make_embedder", lambda settings: WordEmbedder())
-    monkeypatch.setenv("STREAMER_LLM__BASE_URL", llm.url)
+def evaluate(offline, tmp_path):
     files = []
     for name, cases in {"pool": shop(60, "pool"), "train": shop(120, "train"), "test": TEST}.items():
         # Each file numbers its rows from 0, and a locale is markup.
@@ -26,10 +26,9 @@ def evaluate(llm, tmp_path, monkeypatch):
         files += [f"--{name}", str(tmp_path / f"{name}.jsonl")]
 
     def run(*options):
-        result = CliRunner().invoke(app, ["evaluate", *files, "--out", str(tmp_path), *options], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        output = offline("evaluate", *files, "--out", tmp_path, *options)
         report = tmp_path / "report.json"
-        return json.loads(report.read_text()) if report.exists() else result.output
+        return json.loads(report.read_text()) if report.exists() else output
 
     return run
 
@@ -82,7 +81,52 @@ def test_an_unanswered_pair_counts_as_wrong_and_an_outage_stops_the_run(evaluate
         evaluate("--policies", "knn")
 
 
-@pytest.mark.parametrize(("policies", "said"), [("best", "there is no 'best'"), ("knn@c", "Its sources: a, b")])
+@pytest.mark.parametrize(("policies", "said"), [("best", "'best' is unknown"), ("knn@c", "Its sources: a, b")])
 def test_a_wrong_policy_is_named(evaluate, policies, said):
     with pytest.raises(Stop, match=said):
         evaluate("--policies", policies)
+
+
+def test_one_file_gives_a_verdict_every_pair_and_settings_and_is_not_paid_for_twice(offline, llm, monkeypatch):
+    judged = shop(200, "judged")
+    save_csv("judged.csv", judged)
+    monkeypatch.setenv("STREAMER_BUDGET__PROMPT_PRICE", "2")
+    monkeypatch.setenv("STREAMER_LLM__MODEL", "first")
+    Path("other.toml").write_text('[llm]\nmodel = "oracle"\n[budget]\nprompt_price = 5')
+    truths = {one.event.ad.title: one.truth for one in judged}
+    llm.respond = lambda ad, body: completion(truths[ad]) if body["model"] == "oracle" else None
+    command = "evaluate", "judged.csv", "--out", "report", "--policies", "none,knn", "--compare", "other.toml"
+    assert re.search(r"total 2,200 [\d,]+ \d\.\d\d", offline(*command, "--dry-run"))
+
+    said = offline(*command)
+    report, pairs = json.loads(Path("report/report.json").read_text()), read_csv("report/pairs.csv")
+    verdict, policy = report["verdict"], report["verdict"]["policy"]
+    assert f"Accuracy {verdict['accuracy']['estimate']:.1%} agree" in said
+    assert all(text in said for text in ("Calibration Better, by", "With other.toml", "About 200.00", "in 5 folds"))
+    assert sorted(row["ad"] for row in pairs) == sorted(truths)
+    assert verdict["accuracy"]["estimate"] == np.mean([row[f"{policy}_label"] == row["expert"] for row in pairs])
+    flagged = [row["expert"] == "irrelevant" for row in pairs if row[f"{policy}_label"] == "irrelevant"]
+    assert verdict["irrelevant"]["precision"] == np.mean(flagged)
+    assert list(report["policies"]["knn"]["final"]["by_query"]) == ["unseen"]
+    assert (report["comparison"]["accuracy"]["estimate"], report["comparison"]["final"]["finding"]) == (1, "gain")
+    assert verdict["disagreements"][0]["ad"] in Path("report/report.html").read_text()
+    deployed = Path("report/deploy.toml")
+    assert (load_settings(deployed).selection.policy, llm.url in deployed.read_text()) == (policy, False)
+
+    monkeypatch.setenv("STREAMER_BUDGET__SPEND_PER_DAY", "0.000001")
+    assert "This run made 0 calls" in (again := offline(*command))
+    (earlier,) = Path("report").glob("earlier-*/report.json")
+    assert (json.loads(earlier.read_text()), str(earlier.parent) in again) == (report, True)
+
+
+def test_all_policies_share_one_budget(evaluate, llm, monkeypatch):
+    monkeypatch.setenv("STREAMER_BUDGET__PROMPT_PRICE", "10000")  # 1 a call
+    monkeypatch.setenv("STREAMER_BUDGET__SPEND_PER_DAY", "60")
+    with pytest.raises(Stop, match="spend_per_day"):
+        evaluate("--policies", "none,knn", "--trials", "0")
+    assert len(llm.asked) == 60
+
+
+def test_a_report_never_takes_the_place_of_its_input(offline):
+    with pytest.raises(Stop, match="another --out"):
+        offline("evaluate", save_csv("pairs.csv", shop(30, "judged")), "--out", ".")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-from streamer.evaluation.scores import Guess, paired_difference, score
+from streamer.evaluation.scores import Guess, accuracy_interval, paired_difference, score
 
 R, N = "relevant", "irrelevant"
 
@@ -51,3 +51,15 @@ def test_the_interval_is_the_paired_t_tests_and_copies_of_a_query_do_not_narrow_
     gap = paired_difference(ours, theirs)
     assert (gap["low"], gap["high"]) == pytest.approx(tuple(ttest_rel(*rights).confidence_interval()))
     assert paired_difference(ours * 5, theirs * 5) == pytest.approx(gap)
+
+
+@pytest.mark.parametrize(("queries", "ads", "accuracy"), [(30, 1, 0.95), (300, 1, 0.8), (20, 15, 0.8)])
+def test_the_accuracys_interval_covers_the_truth_where_a_querys_pairs_err_together(queries, ads, accuracy):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(500):
+        rights = rng.random((queries, ads)) < rng.beta(3 * accuracy, 3 - 3 * accuracy, (queries, 1))
+        interval = accuracy_interval(
+            [Guess(R, [N, R][int(right)], None, q) for q, row in enumerate(rights) for right in row]
+        )
+        covered += interval["low"] <= accuracy <= interval["high"]
+    assert covered >= 0.93 * 500

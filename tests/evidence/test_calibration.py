@@ -4,26 +4,53 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from streamer.engine.conclusion import conclude
 from streamer.engine.review import Reviewer
-from streamer.evidence.calibration import Calibrator, Logistic, Outcome, SkipRule
+from streamer.evidence.calibration import Calibrator, Outcome, SkipRule, answer_inputs
+from streamer.evidence.logistic import fit_ridge
 from streamer.records.decisions import Answer
+from streamer.records.pairs import LABELS, likelier
 from streamer.settings import Settings
 from tests.support.fakes import SimulatedLlm, ToyEngine, copy_of, shop
 
 
-def test_the_fit_minimises_the_penalised_log_loss():
+def test_the_fit_and_its_left_out_losses_match_scikit_learns():
     rng = np.random.default_rng(0)
-    x = rng.normal([3, -1], [0.1, 5], size=(300, 2))
-    y = rng.random(300) < 1 / (1 + np.exp(-(8 * (x[:, 0] - 3) + 0.2 * x[:, 1])))
-    z = (x - x.mean(0)) / (x.std(0) + 1e-3)
-    best = minimize(
-        lambda w: np.logaddexp(0, (1 - 2 * y) * (z @ w[:2] + w[2])).sum() + w[:2] @ w[:2] / 0.6, [0, 0, 0]
-    ).x
-    model = Logistic.fit([{"a": a, "b": b} for a, b in x], y.tolist(), 100)
-    assert [model({"a": a, "b": b}) for a, b in x] == pytest.approx(1 / (1 + np.exp(-z @ best[:2] - best[2])), abs=2e-3)
+    x = rng.normal(size=(80, 3))
+    y = rng.random(80) < 1 / (1 + np.exp(-x @ [1, -0.5, 0]))
+    reference = LogisticRegression(C=1 / 3, fit_intercept=False, tol=1e-9)
+    weights, losses = fit_ridge(x, y.astype(float), np.full(3, 3.0))
+    assert weights == pytest.approx(reference.fit(x, y).coef_[0], abs=1e-5)
+    left_out = cross_val_predict(reference, x, y, cv=LeaveOneOut(), method="predict_proba")
+    assert losses == pytest.approx(-np.log(left_out[range(80), y.astype(int)]), abs=0.01)
+
+
+@pytest.mark.parametrize("with_probabilities", [True, False])
+def test_useless_evidence_and_few_labels_leave_a_good_llms_labels_alone(with_probabilities):
+    rng, changed = np.random.default_rng(0), []
+    for _ in range(20):
+        odds, noise = rng.normal(0.5, 2.5, 400), rng.normal(size=(400, 7))
+        truths, fields = rng.random(400) < 1 / (1 + np.exp(-odds)), {"model": "m", "prompt_version": "p"}
+        fields |= {"prompt_tokens": 1, "completion_tokens": 1}
+        chances = 1 / (1 + np.exp(-odds))
+        answers = [Answer(label=likelier(p), probability=p if with_probabilities else None, **fields) for p in chances]
+        evidence = [dict(zip("abcdefg", row, strict=True)) for row in noise]
+        outcomes = [Outcome(t, e, "", answer_inputs(a)) for t, e, a in zip(truths, evidence, answers, strict=True)]
+        calibrator = Calibrator.fit([], outcomes[:100], [], Settings())
+        changed += [likelier(calibrator.final(a, e)) != a.label for a, e in zip(answers, evidence, strict=True)][100:]
+    assert np.mean(changed) < 0.02
+
+
+def test_the_threshold_moves_the_line_before_and_after_calibration():
+    engine, test = ToyEngine(shop(50, "pool"), calibration={"threshold": 0.7}), shop(100, "test")
+    for _ in range(2):
+        decisions = play(engine, test, learn=False)
+        assert [d.label == "relevant" for d in decisions] == [d.probability >= 0.7 for d in decisions]
+        play(engine, shop(200, "trial"))
+        assert {d.label for d in decisions} == set(LABELS)
 
 
 def biased(query, ad, shown):
@@ -96,9 +123,9 @@ def test_nothing_is_skipped_by_default_or_on_useless_evidence():
     rng = random.Random(0)
     noise = [Outcome(rng.random() < 0.5, {"a": rng.random()}, None, {}) for _ in range(500)]
     clear = [outcome._replace(relevant=outcome.evidence["a"] > 0.5) for outcome in noise]
-    assert Calibrator.fit(noise, noise, "", Settings(skip={"error_rate": 0.1})).skip_rule is None
-    assert Calibrator.fit(clear, clear, "", Settings()).skip_rule is None
-    assert Calibrator.fit(clear, clear, "", Settings(skip={"error_rate": 0.1})).skip_rule
+    assert Calibrator.fit(noise, [], noise, Settings(skip={"error_rate": 0.1})).skip_rule is None
+    assert Calibrator.fit(clear, [], clear, Settings()).skip_rule is None
+    assert Calibrator.fit(clear, [], clear, Settings(skip={"error_rate": 0.1})).skip_rule
 
 
 @pytest.mark.parametrize(("labels", "least_skipped"), [(100, 0), (400, 0.05), (3_000, 0.45)])
@@ -127,7 +154,7 @@ def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():
         model="m", prompt_version="p", label="relevant", probability=None, prompt_tokens=1, completion_tokens=1
     )
     reviewer = Reviewer(engine.settings.review)
-    decisions = [conclude(replace(plan, answer=bare), reviewer, datetime.now(UTC)) for plan in engine.plan(cases)]
+    decisions = [conclude(replace(plan, answer=bare), 0.5, reviewer, datetime.now(UTC)) for plan in engine.plan(cases)]
     asked = [one for one, decision in zip(cases, decisions, strict=True) if decision.review == "uncertain"]
     assert len(asked) > 10
     assert np.mean([one.truth == "irrelevant" for one in asked]) > np.mean([one.truth == "irrelevant" for one in cases])

@@ -3,16 +3,24 @@
 import csv
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamer.cli.common import layout_of
 from streamer.errors import Reject, Stop
-from streamer.files.table import Layout, Table
+from streamer.files.judged import read_judged
+from streamer.files.layout import Layout
+from streamer.files.table import Table
+from streamer.llm.prompt import wording_for
 from streamer.records.events import Event, ExpertLabel
+from streamer.records.markup import without_markup
+from streamer.settings import Settings
 
 CLEAN = 'event_id,query,title,label\n1,größe 42,"Shoe, red",relevant\n2,501,Jeans,irrelevant\n'
 EXPECTED = [("1", "größe 42", "Shoe, red", "relevant"), ("2", "501", "Jeans", "irrelevant")]
@@ -62,7 +70,7 @@ def test_typed_formats_with_numbers_for_text(table, tmp_path):
 
 def test_other_columns_labels_and_encodings(table):
     text = "Nr|Suche|Anzeige|Urteil|Notiz\n1|größe 42|Shoe, red|Good|x\n2|501|Jeans|bad|\n"
-    columns = {"event_id": "nr", "query": "Suche", "title": "Anzeige", "label": "Urteil"}
+    columns = {"event_id": ["nr"], "query": ["Suche"], "title": ["Anzeige"], "label": ["Urteil"]}
     layout = {"columns": columns, "label_values": {"good": "relevant", "Bad": "irrelevant"}}
     made = table(text, saved_as="cp1252", encoding="cp1252", **layout)
     assert (read(made), made.ignored_columns) == (EXPECTED, {"Notiz"})
@@ -98,7 +106,7 @@ def test_every_bad_row_is_reported_by_its_line(table):
     text = (
         'query,title,label\n"two\nlines",a,relevant\nq,,relevant\nq,a,maybe\nq,a,b,relevant\nq,a,\nq,"open,relevant\n'
     )
-    rows = dict(table(text).rows(ExpertLabel))
+    rows = dict(table(text).records(ExpertLabel))
     assert isinstance(rows.pop(2), ExpertLabel)
     causes = {4: "ad: ", 5: "--label-value 'maybe=relevant'", 6: "more cells", 7: "label: ", 8: "quotes"}
     assert rows.keys() == causes.keys()
@@ -122,7 +130,9 @@ def test_every_bad_row_is_reported_by_its_line(table):
     ],
 )
 def test_dates(table, written, date_format, read_as):
-    ((_, row),) = table(f"event_id,label,labeled_at\n1,relevant,{written}", date_format=date_format).rows(ExpertLabel)
+    ((_, row),) = table(f"event_id,label,labeled_at\n1,relevant,{written}", date_format=date_format).records(
+        ExpertLabel
+    )
     if read_as:
         assert row.labeled_at == datetime(2025, 3, 4, 9, tzinfo=UTC)
     else:
@@ -134,16 +144,113 @@ def test_dates(table, written, date_format, read_as):
     ("text", "name", "layout", "said"),
     [
         ("a,b\n1,2", "pairs.csv", {}, "--column"),
-        (CLEAN, "pairs.csv", {"columns": {"description": "Body"}}, "no column 'Body'"),
-        ("query,title,Ad Title\na,b,c", "pairs.csv", {}, "two columns"),
-        ('{"id": 1, "label": "relevant"}', "pairs.jsonl", {"columns": {"event_id": "idd"}}, "no column 'idd'"),
-        ('query\ttitle\tlabel\n"shoes\ta\trelevant\ntv 55"\tb\trelevant', "pairs.tsv", {}, "lines up to 3"),
-        (CLEAN, "pairs.xlsx", {}, "must end in"),
+        (CLEAN, "pairs.csv", {"columns": {"description": ["Body"]}}, "no column 'Body'"),
+        ("query,title,Ad Title,label\na,b,c,relevant", "pairs.csv", {}, "two columns"),
+        ('{"id": 1, "label": "relevant"}', "pairs.jsonl", {"columns": {"event_id": ["idd"]}}, "no column 'idd'"),
+        (CLEAN, "pairs.ods", {}, "must end in"),
+        (CLEAN, "pairs.xlsx", {}, "as a workbook"),
+        ("Title\n\nRank;Headline;Search term\n1;a;b", "pairs.csv", {}, "'query=Search term' --column title=Headline"),
+        ("query,title,Verdict\na,b,c", "pairs.csv", {}, "It has: 'query', 'title', 'Verdict'.*--column label=Verdict"),
+        ("query,title,label" + "\na,b,Good\na,c,Bad" * 20, "pairs.csv", {}, r"'Good' \(20\), 'Bad' \(20\)"),
         (CLEAN, "pairs.parquet", {}, "as Parquet"),
-        ('[{"query": "q"}]', "pairs.json", {}, "JSON array"),
+        ('[{"query": "q"}', "pairs.json", {}, "not a valid JSON array"),
         (CLEAN, "pairs.csv", {"encoding": "klingon"}, "unknown encoding"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(table, text, name, layout, said):
     with pytest.raises(Stop, match=said):
         read(table(text, name, **layout))
+
+
+CASES = Path(__file__).with_name("cases")
+
+
+def pairs_in(name, kind=Event, **layout):
+    table = Table(CASES / name, Layout(**layout))
+    return [(row.query, row.ad.text) for row in table.all(kind)], table.notes
+
+
+def test_a_total_is_passed_over_aloud_and_a_search_for_one_stays(table):
+    found, (note,) = pairs_in("totals.csv")
+    assert ([query for query, _ in found], note.endswith("a total, on line 7.")) == (["garden hose", "hose reel"], True)
+    events = table("query,title\ntotal gym,Bench\nTotal,Engine oil\nGrand Total,").all(Event)
+    assert [event.query for event in events] == ["total gym", "Total"]
+
+
+def test_a_tsv_with_no_quoting_keeps_every_quote_mark(table):
+    assert [query for query, _ in pairs_in("unquoted.tsv")[0]] == ['"exact phrase', 'shelf 24"', '"oak" table']
+    for text, query in [
+        ('query\ttitle\n"oak"\tTable', '"oak"'),
+        ('query\ttitle\n"a\tb\nc"\td', '"a'),
+        ('query\ttitle\n"""oak"""\tTable', '"oak"'),
+        ('"query"\t"title"\n"oak"\t"Table"', "oak"),
+    ]:
+        assert next(table(text, "pairs.tsv").all(Event)).query == query
+
+
+def test_a_file_with_no_header_is_read_by_numbers_and_says_so_without_them():
+    found, _ = pairs_in("headerless.tsv", ExpertLabel, columns={"query": ["1"], "title": ["2"], "label": ["3"]})
+    assert found == [("garden hose", "Flexible Garden Hose 15 m"), ("hose reel", "Rubber Boots")]
+    with pytest.raises(Stop, match="--column query=1 --column title=2 --column label=3"):
+        pairs_in("headerless.tsv", ExpertLabel)
+
+
+def test_a_json_array():
+    assert [query for query, _ in pairs_in("array.json")[0]] == ["garden hose", "hose reel"]
+
+
+def test_the_models_see_no_markup_and_the_record_keeps_it():
+    kettle, cable = Table(CASES / "markup.csv", Layout()).all(Event)
+    shown = [wording_for(Settings()).prompt(event.pair).ad for event in (kettle, cable)]
+    assert shown == ["Steel Kettle & Lid | Boils fast. 1.7 l", "Cable <2 m | Fits ports <5 mm and >3 mm"]
+    assert (kettle.ad.title, kettle.pair.hash != kettle.pair.plain.hash) == ("Steel Kettle &amp; Lid", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("AT&T R&D&copy <S or M> <a and b>", None),
+        ("Tom &amp;amp; Jerry&#39;s &lt;b&gt;best&lt;/b&gt;", "Tom & Jerry's best"),
+        ("<UL><LI>a<LI>b</UL><!-- note --><style>p {}", "a b"),
+        ("<br>", None),
+    ],
+)
+def test_only_html_is_taken_for_markup(text, plain):
+    assert without_markup(text) == (plain or text)
+
+
+def test_columns_given_for_one_text_are_joined_and_for_another_field_refused(table):
+    layout = layout_of(["title=H1", "title=H2", "query=Term", "event_id=Term"], None, "utf-8")
+    (event,) = table("Term,H1,H2\nkettle,Steel,Boils fast", columns=layout.columns).all(Event)
+    assert (event.event_id, event.query, event.ad.title) == ("kettle", "kettle", "Steel | Boils fast")
+    for columns, values in ((["query=A", "query=B"], None), (None, ["x=relevant", "x=irrelevant"])):
+        with pytest.raises(Stop, match=r"twice|two meanings"):
+            layout_of(columns, values, "utf-8")
+
+
+def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "pairs.xlsx"
+    book.active.append(["About this export"])
+    sheet = book.create_sheet("March")
+    for row in (["Judged"], [], [None, "Event ID", "Query", "Title", "Label", "Labelled at"]):
+        sheet.append(row)
+    sheet.append([None, 1, "größe 42", "Shoe, red", "Relevant", datetime(2025, 3, 4, 9)])
+    sheet.append([None, 2.0, 501, "Jeans", "irrelevant", None, "a note"])
+    book.save(path)
+    assert read(Table(path, Layout())) == EXPECTED
+    assert next(Table(path, Layout()).all(ExpertLabel)).labeled_at == datetime(2025, 3, 4, 9, tzinfo=UTC)
+
+    book.copy_worksheet(sheet)["B4"].number_format = "000"
+    book.save(path)
+    with pytest.raises(Stop, match=r"'March', 'March Copy'\. Choose one with --sheet"):
+        read(Table(path, Layout()))
+    assert read(Table(path, Layout(sheet="March Copy")))[0][0] == "001"
+
+
+def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_over_aloud(table):
+    text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
+    labels, (note,) = read_judged(table(text))
+    assert ([(one.ad.title, one.label) for one in labels], "1 rows" in note) == (
+        [("a", "irrelevant"), ("b", "relevant")],
+        True,
+    )

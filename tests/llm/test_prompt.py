@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,8 +21,9 @@ BACKENDS = [{}, {"backend": "local", "model": "google/flan-t5-base"}, {"backend"
 @given(TEXTS, TEXTS)
 def test_no_text_changes_the_prompts_structure_as_input_or_as_a_demonstration(llm, query, ad):
     def skeleton(pair):
-        text = wording_for(Settings(llm=llm)).prompt(pair, [(pair, "irrelevant")]).text
-        return [c for c in text if c in '<>[]"'], len(text.splitlines())
+        text = wording_for(Settings(llm=llm)).prompt(pair, [(pair, "irrelevant")]).text.replace("<Ad>", "<Ad>.x")
+        text = text.replace("<Query>", "<Query>.x")  # so that a text's first digit does not make a tag's end a sign
+        return re.findall(r'[<>](?!=? ?[$€£¥]?\.?\d)|[\[\]"]', text), len(text.splitlines())
 
     assert skeleton(Pair(query, ad)) == skeleton(Pair("q", "a"))
 

@@ -104,3 +104,15 @@ def test_the_pool_wide_search_follows_the_terms_that_are_linear_in_the_demonstra
     wide, near = ([sum(p.score for p in plan.picks) for plan in one.plan(shop(20, "new"))] for one in (engine, narrow))
     assert np.all(np.array(wide) >= np.array(near) - 1e-6)
     assert sum(wide) > sum(near)
+
+
+def test_the_signed_features_help_with_an_llm_that_copies_its_last_demonstration(monkeypatch):
+    def accuracy():
+        engine, test = ToyEngine(shop(400, "pool")), shop(300, "test")
+        llm = SimulatedLlm(lambda query, ad, shown: 0.8 if shown[-1][2] == "relevant" else 0.2)
+        engine.rehearse(llm)
+        return np.mean([d.llm.label == one.truth for one, d in zip(test, engine.decide(test, llm), strict=True)])
+
+    signed, with_sign = accuracy(), Features.with_sign
+    monkeypatch.setattr(Features, "with_sign", staticmethod(lambda rows, sign: with_sign(rows, 0)))
+    assert signed > accuracy() + 0.1

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from streamer.engine.planner import Planner
-from streamer.evaluation.experiment import POLICIES, Contender, Split, trained_rival
+from streamer.evaluation.cases import Split
+from streamer.evaluation.experiment import POLICIES, Contender, trained_rival
 from streamer.evidence.lexical import overlap
 from streamer.llm.caller import Caller
 from streamer.records.pairs import Pair
@@ -17,7 +18,7 @@ CHOOSERS = [name for name in POLICIES if name != "none"]
 
 
 def picks(name, pool, cases, **selection):
-    settings = Contender(name).settings(Settings(selection=selection))
+    settings = Contender.named(name, Settings(selection=selection)).settings
     engine = ToyEngine(pool, **settings.model_dump())
     caller = Caller(SimulatedLlm(lambda query, ad, shown: len(str(shown)) % 10 / 10), settings)
     training = trained_rival(name, Split(pool, pool, [], []), settings, engine.replica.pool, engine.embedder, caller)

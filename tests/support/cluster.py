@@ -101,6 +101,7 @@ class Cluster:
             "kafka__properties__transaction_timeout_ms": 6_000,
             # Which labels count as uncertain depends on the order of the partitions, and they count in no accuracy.
             "review__uncertain_per_hour": 0,
+            "rehearsal__labels": 0,  # most tests count the calls and the log's records
             "llm__base_url": llm_url,
             "OMP_NUM_THREADS": 1,
         }
@@ -119,7 +120,12 @@ class Cluster:
             reader.close()
 
     def environment(self, **settings):
-        return os.environ | variables(self._defaults | settings)
+        """A setting of None is left out."""
+        return {
+            name: value
+            for name, value in (os.environ | variables(self._defaults | settings)).items()
+            if value != "None"
+        }
 
     def start(self, role="both", state=None, real=False, **settings):
         name = f"worker{len(self.workers)}"

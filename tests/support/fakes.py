@@ -1,17 +1,19 @@
 """Stand-ins for the two models, and small builders."""
 
 import asyncio
+import csv
 import random
 import re
 import zlib
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from streamer.embedding.vectors import snap
 from streamer.engine.memory_log import MemoryLog
 from streamer.engine.pipeline import Pipeline
-from streamer.engine.planner import Planner
+from streamer.engine.planner import Planner, subjects_of
 from streamer.evaluation.cases import Case
 from streamer.learning.replica import Entry, Replica
 from streamer.llm.caller import Caller
@@ -32,6 +34,9 @@ class WordEmbedder:
 
     def __init__(self, dimension=16, fingerprint="words"):
         self.dimension, self.fingerprint = dimension, fingerprint
+
+    def clear_cache(self):
+        pass
 
     def embed(self, pairs):
         texts = [text for pair in pairs for text in (pair.query, pair.ad)]
@@ -95,11 +100,13 @@ class ToyEngine:
         self.log.learn((one.label for one in cases), decisions)
 
     def plan(self, cases):
-        events = [one.event for one in cases]
-        return self.planner.plan(events, [e.event_id for e in events], self.embedder.embed([e.pair for e in events]))
+        return self.planner.plan(subjects_of([one.event for one in cases], self.embedder))
 
     def pipeline(self, backend):
         return Pipeline(self.settings, self.embedder, self.planner, Caller(backend, self.settings))
+
+    def rehearse(self, backend):
+        asyncio.run(self.log.rehearse(self.pipeline(backend)))
 
     def decide(self, cases, backend):
         return asyncio.run(self.pipeline(backend).decide([one.event for one in cases]))
@@ -113,3 +120,17 @@ def copy_of(bench, settings, folder=None):
         replica.apply([Entry(member.slot, member.id, record.to_json())])
     replica.refit()
     return replica
+
+
+def save_csv(path, cases, *, labelled=True):
+    rows = [{"query": one.event.query, "title": one.event.ad.title, "label": one.truth} for one in cases]
+    with Path(path).open("w", newline="") as file:
+        writer = csv.DictWriter(file, ["query", "title", "label"][: 2 + labelled], extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def read_csv(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

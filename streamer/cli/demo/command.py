@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli.common import Columns, Encoding, LabelValues, layout_of, start, stderr
+from streamer.cli.common import ColumnOptions, Encoding, LabelValues, layout_of, start, stderr
 from streamer.errors import Stop
 from streamer.files.table import Table
 from streamer.kafka.local_broker import HOST, free_port, prepare
@@ -32,7 +32,7 @@ def demo(
         typer.Option(exists=True, dir_okay=False, help="Your own labelled pairs, in any form `send` reads."),
     ] = None,
     seconds: Annotated[float, typer.Option(min=1, help="How long to keep sending events.")] = 130,
-    column: Columns = None,
+    column: ColumnOptions = None,
     label_value: LabelValues = None,
     encoding: Encoding = "utf-8-sig",
 ) -> None:

@@ -20,13 +20,13 @@ from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.records.decisions import Decision, ReviewRequest
-from streamer.records.pairs import LABELS
 from streamer.settings import Settings
 from streamer.worker.follower import Follower
 from streamer.worker.labeler.buffer import EventBuffer, Job, Tombstone
 from streamer.worker.labeler.halting import KNOWN_GOOD_PREFIX, HaltRule
 from streamer.worker.labeler.intake import job_for
 from streamer.worker.labeler.progress import ProgressWatch, count_committed
+from streamer.worker.labeler.start import StartGate
 from streamer.worker.monitor import metrics
 from streamer.worker.monitor.llm import llm_problems
 from streamer.worker.pipeline_thread import PipelineThread
@@ -50,7 +50,7 @@ class Labeler(Role):
         self, settings: Settings, topics: Topics, follower: Follower, pipeline: PipelineThread, worker_id: str
     ) -> None:
         super().__init__(settings, topics)
-        self._follower = follower
+        self._start = StartGate(settings, topics, follower)
         self._pipeline = pipeline
         self._worker_id = worker_id
         self._buffer = EventBuffer(self.settings.worker.max_buffered)
@@ -91,15 +91,7 @@ class Labeler(Role):
         self._stored_keys = frozenset(key for key in self._summary.read() if key.startswith(KNOWN_GOOD_PREFIX))
 
     def _must_wait(self) -> bool:
-        sizes, needed = self._follower.replica.pool.sizes, self.settings.selection.needed_per_label
-        reason = None
-        if not self._follower.caught_up:
-            reason = "waiting for the replica to catch up"
-        elif any(sizes[label] < needed for label in LABELS):
-            reason = (
-                f"waiting for a pool of {needed} relevant and {needed} irrelevant pairs (it has {sizes['relevant']} "
-                f"and {sizes['irrelevant']}); seed it with `streamer send labels FILE`"
-            )
+        reason = self._start.reason_to_wait()
         if reason != self._waiting:
             log.info(reason or "ready to label")
         self._waiting = reason or self._waiting

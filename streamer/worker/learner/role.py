@@ -10,7 +10,7 @@ Invariants:
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
@@ -30,16 +30,18 @@ from streamer.kafka.topics import Topic, Topics
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.learning.join import Joiner, version_of
 from streamer.learning.ledger import Ledger, LedgerRow, Place, discard
-from streamer.learning.updates import Version
+from streamer.learning.updates import Update, Version
 from streamer.records.events import ExpertLabel
 from streamer.records.parsing import parse
 from streamer.settings import Settings
 from streamer.worker.follower import Follower
 from streamer.worker.generations import labels_group
 from streamer.worker.learner.decisions import LoggedDecisions
+from streamer.worker.learner.rehearsing import BackgroundRehearsal
 from streamer.worker.monitor import metrics
 from streamer.worker.monitor.summary import summarise
-from streamer.worker.role import Role
+from streamer.worker.pipeline_thread import PipelineThread
+from streamer.worker.role import Problem, Role
 
 log = structlog.get_logger()
 
@@ -53,12 +55,20 @@ class Learner(Role):
     name = "learner"
 
     def __init__(
-        self, settings: Settings, topics: Topics, follower: Follower, embedder: Embedder, ledger_path: Path
+        self,
+        settings: Settings,
+        topics: Topics,
+        follower: Follower,
+        embedder: Embedder,
+        ledger_path: Path,
+        pipeline: PipelineThread | str,
     ) -> None:
         super().__init__(settings, topics)
         self._follower = follower
         self._window = timedelta(days=self.settings.worker.join_window_days)
         self._joiner = Joiner(follower.replica, embedder, self._window)
+        self._rehearsal = BackgroundRehearsal(settings, follower.replica, pipeline)
+        metrics.rehearsals_due.set_function(lambda: self._rehearsal.remaining)
         self._ledger_path = ledger_path
         self._dead_letters = DeadLetters(topics.dead_letters.name)
         self._inputs: dict[str, tuple[Topic, Reader]] = {}
@@ -123,6 +133,9 @@ class Learner(Role):
                 labels.progress(labels.positions) if records or (renewing and not held) else None,
             ):
                 self._read_log_to_end(election)
+            if not held and len(records) < _LABEL_BATCH and (rehearsed := self._rehearsal.step()):
+                writer.write(self._as_log_records(rehearsed))
+                self._read_log_to_end(election)
             if renewing:
                 next_renewal = time.monotonic() + _RENEWAL_SECONDS
             if time.monotonic() > next_save:
@@ -156,7 +169,7 @@ class Learner(Role):
         rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
         if not (updates or progress):
             return False
-        output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json(), partition=0) for u in updates]
+        output = self._as_log_records(updates)
         try:
             writer.write([*output, *(self._dead_letters.letter(*rejection) for rejection in rejected)], progress)
         except TooLarge as error:
@@ -169,6 +182,9 @@ class Learner(Role):
             log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)
         return True
 
+    def _as_log_records(self, updates: Iterable[Update]) -> list[Outgoing]:
+        return [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json(), partition=0) for u in updates]
+
     def _read_log_to_end(self, election: Election) -> None:
         end = self.topics.ends(self._follower.log, settled=False)[0]
         while not self._follower.wait_for(end, 1):
@@ -177,7 +193,11 @@ class Learner(Role):
 
     def _step_down(self) -> None:
         self._inputs = {}
+        self._rehearsal.stop()
         metrics.learner_active.set(0)
+
+    def notices(self) -> Iterator[Problem]:
+        return self._rehearsal.notices()
 
     def measure(self) -> None:
         lags = dict.fromkeys(("labels", "decisions"), 0)

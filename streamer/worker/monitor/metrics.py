@@ -26,7 +26,7 @@ SERVER_FAILURES = (
     *("rate_limited", "server_error", "timeout", "unreachable", "no_completion"),
     *("quota_exhausted", "bad_key", "unknown_model_or_url", "forbidden", "bad_request"),
 )
-RECORD_STATES = ("seeded", "rewarded", "waiting", "retracted", *get_args(SkipReason))
+RECORD_STATES = ("seeded", "rewarded", "rehearsed", "waiting", "retracted", *get_args(SkipReason))
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 M = TypeVar("M", Counter, Gauge, Histogram)
@@ -94,6 +94,7 @@ spent_today = _declare(Gauge, "budget_spent_today", "This worker's spend since m
 # The learner
 learner_active = _declare(Gauge, "learner_active", "1 on the worker that is the active learner.")
 expert_labels = _declare(Counter, "expert_labels_total", "Expert labels merged into the log.")
+rehearsals_due = _declare(Gauge, "rehearsals_due", "Labelled pairs that the learner has yet to ask the LLM about.")
 learner_lag = _declare(
     Gauge, "learner_lag_records", "Records that the learner has yet to read.", topic=("labels", "decisions")
 )

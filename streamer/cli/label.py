@@ -1,0 +1,58 @@
+"""`streamer label`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.cli.common import (
+    ColumnOptions,
+    Config,
+    DateFormat,
+    Encoding,
+    LabelValues,
+    Sheet,
+    layout_of,
+    start,
+    stdout,
+    warn,
+)
+from streamer.cli.progress import JobProgress
+from streamer.errors import Stop
+from streamer.records.pairs import LABELS
+
+
+def label(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads.")],
+    out: Annotated[Path, typer.Option(dir_okay=False, help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")],
+    labels: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Pairs that experts have judged, to learn from.")
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Where answers are kept.", show_default="beside OUT")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Price the job, and call nothing.")] = False,
+    column: ColumnOptions = None,
+    label_value: LabelValues = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+    config: Config = None,
+) -> None:
+    """Label every row of a file, with no Kafka. Run it again to resume: no call is paid for twice."""
+    settings = start(config)
+    from streamer.operations.label import label_file
+
+    layout = layout_of(column, label_value, encoding, date_format, sheet)
+    with JobProgress() as progress:
+        summary = label_file(settings, file, labels, out, layout, cache, dry_run=dry_run, on_progress=progress)
+    warn(summary.notes)
+    if summary.cost:
+        stdout.print(f"{summary.rows.total():,} rows would take at most {summary.cost}.", soft_wrap=True)
+        return
+    counts = ", ".join(f"{summary.rows[label]:,} {label}" for label in LABELS)
+    stdout.print(f"Wrote {out}: {counts}. This run made {summary.bill}.", soft_wrap=True)
+    if failed := summary.rows["failed"]:
+        if failed == summary.rows.total():
+            raise Stop(f"no row got a label. Each has its reason in {out}.")
+        warn([f"{failed:,} rows got no label. Each has its reason in the last column."])

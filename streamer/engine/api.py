@@ -1,0 +1,138 @@
+"""The public Python interface."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import structlog
+from more_itertools import unique_everseen
+
+from streamer.embedding.embedder import make_embedder
+from streamer.engine.local import LocalEngine, event_for
+from streamer.engine.results import Result, as_repeat, result_of
+from streamer.errors import Reject, Stop
+from streamer.files.cells import RecordMaker, UnknownLabel, field_value, pair_of
+from streamer.files.judged import standing
+from streamer.files.layout import Layout
+from streamer.files.rows import is_filled
+from streamer.llm.account import Account
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import Pair
+from streamer.settings import load_settings
+
+Rows = Iterable[Mapping[str, Any]]
+T = TypeVar("T")
+
+
+class Engine:
+    """Learns from judged query-ad pairs, and labels others, with no Kafka. It raises `streamer.Stop` on a fault.
+
+    A row is a mapping with the columns that a file would have: `query`, `title` and so on. A pandas or Polars
+    DataFrame will do too.
+    """
+
+    def __init__(
+        self,
+        settings: str | os.PathLike[str] | Mapping[str, Mapping[str, Any]] | None = None,
+        *,
+        cache: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """`settings` is a TOML file, or its tables as a mapping. `cache` is a file that keeps the LLM's answers."""
+        if isinstance(settings, Mapping):
+            self._settings = load_settings().changed(**settings)
+        else:
+            self._settings = load_settings(Path(settings) if settings else None)
+        if not structlog.is_configured():
+            structlog.configure(
+                wrapper_class=structlog.make_filtering_bound_logger("warning"),
+                logger_factory=structlog.stdlib.LoggerFactory(),
+            )
+        account = Account(self._settings, Path(cache) if cache else None)
+        self._engine = LocalEngine(
+            self._settings, make_embedder(self._settings.embedder), account.caller(self._settings)
+        )
+        # A loop of its own, since the caller's thread may be running one already, as a notebook's is.
+        self._loop, self._turn = asyncio.new_event_loop(), asyncio.Lock()
+        thread = threading.Thread(target=self._loop.run_forever, name="streamer", daemon=True)
+        thread.start()
+        self._finalise = weakref.finalize(self, _shut_down, self._loop, thread, account)
+
+    def learn(self, rows: Rows) -> None:
+        """Adds rows that have a `label`, and rehearses them. A pair that is given again takes its newer label."""
+        maker, labels = RecordMaker(Layout(), from_spreadsheet=False), []
+        for number, fields in enumerate(map(_fields, _mappings(rows))):
+            try:
+                labels.append(maker.make(ExpertLabel, fields))
+            except Reject as error:
+                advice = "label: it must be 'relevant' or 'irrelevant'" if isinstance(error, UnknownLabel) else error
+                raise Stop(f"nothing was learned, because of row {number}: {advice}") from None
+        self._run(partial(self._engine.learn, standing(labels, "learn")))
+
+    def label(self, rows: Rows) -> list[Result]:
+        """A result for each row, in order. A row that fails has its reason in `error`."""
+        pairs = [_pair(row) for row in _mappings(rows)]
+        distinct = list(unique_everseen((pair for pair in pairs if isinstance(pair, Pair)), lambda pair: pair.hash))
+        outcomes = self._run(partial(self._engine.pipeline.decide, list(map(event_for, distinct))))
+        found = {pair.hash: result_of(outcome) for pair, outcome in zip(distinct, outcomes, strict=True)}
+        results = []
+        for pair in pairs:
+            results.append(result_of(pair) if isinstance(pair, Reject) else found[pair.hash])
+            if isinstance(pair, Pair):
+                found[pair.hash] = as_repeat(found[pair.hash])
+        return results
+
+    def close(self) -> None:
+        self._finalise()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def in_turn() -> T:
+            async with self._turn:
+                return await work()
+
+        if not self._finalise.alive:
+            raise Stop("this Engine is closed. Make a new one.")
+        future = asyncio.run_coroutine_threadsafe(in_turn(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after an interrupt, calls must not go on unseen
+
+
+def _mappings(rows: Any) -> Rows:
+    if hasattr(rows, "columns"):
+        return list(rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records"))
+    listed = list(rows)
+    if not all(isinstance(row, Mapping) for row in listed):
+        raise Stop("give a list of mappings, such as [{'query': 'kettle', 'title': 'Steel kettle'}], or a DataFrame.")
+    return listed
+
+
+def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
+    sources = Layout().sources(list(row))
+    filled = {name: [row[column] for column in columns if is_filled(row[column])] for name, columns in sources.items()}
+    return {name: field_value(name, values) for name, values in filled.items() if values and name != "metadata"}
+
+
+def _pair(row: Mapping[str, Any]) -> Pair | Reject:
+    try:
+        return pair_of(_fields(row))
+    except Reject as error:
+        return error
+
+
+def _shut_down(loop: asyncio.AbstractEventLoop, thread: threading.Thread, account: Account) -> None:
+    closed = asyncio.run_coroutine_threadsafe(account.aclose(), loop)
+    closed.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+    if thread is not threading.current_thread():  # the collector may run this anywhere
+        thread.join()

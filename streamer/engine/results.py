@@ -1,0 +1,88 @@
+"""A labelling job's pairs and their results, on disk, so that memory stays flat and an interrupted job resumes.
+
+Invariants:
+- Results are kept under a key of everything that decides them: the judged pairs and the settings.
+- The list of a file's distinct pairs is temporary, and in the file's order.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import NamedTuple
+
+from streamer.errors import Reject
+from streamer.llm.prompt import prompt_key_for
+from streamer.records.decisions import DecidedBy, Decision
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import Label, Pair, digest
+from streamer.settings import Settings
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS results_v1 (
+    model TEXT, pair_hash TEXT, label TEXT, probability REAL, decided_by TEXT, error TEXT, lasting INTEGER,
+    PRIMARY KEY (model, pair_hash)) WITHOUT ROWID;
+CREATE TEMP TABLE pairs (number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT);
+"""
+_JOINED = "FROM pairs LEFT JOIN results_v1 ON model = ? AND pair_hash = hash"
+_DECIDING = {"llm", "prompt", "embedder", "selection", "bandit", "calibration", "rehearsal", "skip"}
+_INCIDENTAL = {
+    "llm": {"concurrency", "timeout_seconds"},
+    "embedder": {"cache_size", "device"},
+    "calibration": {"threshold"},
+}
+
+
+class Result(NamedTuple):
+    """A pair's label, or the `error` that left it with none. `probability` is that of `relevant`."""
+
+    label: Label | None = None
+    probability: float | None = None
+    decided_by: DecidedBy | None = None
+    error: str | None = None
+
+
+def result_of(outcome: Decision | Reject) -> Result:
+    if isinstance(outcome, Reject):
+        return Result(error=f"{outcome.reason}: {outcome}")
+    return Result(outcome.label, round(outcome.probability, 6), outcome.decided_by)
+
+
+class Results:
+    def __init__(self, db: sqlite3.Connection, settings: Settings, judged: Iterable[ExpertLabel]) -> None:
+        self._db = db
+        deciding = settings.model_dump_json(include=_DECIDING, exclude=_INCIDENTAL, exclude_defaults=True)
+        labels = (f"{one.pair.query}\0{one.pair.ad}\0{one.label}" for one in judged if one.pair)
+        self._model = digest(prompt_key_for(settings), deciding, *labels)
+        db.executescript(_SCHEMA)
+
+    def add_pairs(self, pairs: Iterable[tuple[int, Pair]]) -> None:
+        """Each comes with its line."""
+        with self._db:
+            self._db.execute("BEGIN")
+            rows = ((pair.hash, line, pair.query, pair.ad) for line, pair in pairs)
+            self._db.executemany("INSERT OR IGNORE INTO pairs VALUES (NULL, ?, ?, ?, ?)", rows)
+
+    def stretches(self, size: int) -> Iterator[list[tuple[Pair, bool]]]:
+        """The pairs in fixed stretches, each with whether it still needs a result."""
+        for after in count(0, size):
+            query = f"SELECT query, ad, lasting IS NOT 1 {_JOINED} WHERE number > ? ORDER BY number LIMIT ?"
+            if not (rows := self._db.execute(query, [self._model, after, size]).fetchall()):
+                return
+            yield [(Pair(query, ad), bool(needed)) for query, ad, needed in rows]
+
+    def put(self, pair_hash: str, outcome: Decision | Reject) -> None:
+        """A refusal would only be repeated, and billed. A server's failure is tried again by the next run."""
+        lasting = not (isinstance(outcome, Reject) and outcome.reason == "no_answer")
+        row = self._model, pair_hash, *result_of(outcome), lasting
+        self._db.execute("REPLACE INTO results_v1 VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def get(self, line: int, pair: Pair) -> Result | None:
+        """A repeat of an earlier line's pair has reused its answer."""
+        query = f"SELECT line, label, probability, decided_by, error {_JOINED} WHERE hash = ?"
+        if not (row := self._db.execute(query, [self._model, pair.hash]).fetchone()):
+            return None
+        return Result(*row[1:]) if row[0] == line else as_repeat(Result(*row[1:]))
+
+
+def as_repeat(result: Result) -> Result:
+    return result._replace(decided_by="cache") if result.decided_by == "llm" else result

@@ -1,0 +1,104 @@
+"""From a row's fields to a record."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import pydantic_core
+
+from streamer.errors import Reject
+from streamer.files.dates import read_date
+from streamer.files.layout import RETRACT, TEXT_FIELDS, Layout
+from streamer.files.rows import is_filled
+from streamer.records.events import Event, ExpertLabel
+from streamer.records.pairs import Pair, normalise
+from streamer.records.parsing import decode, nest, validate, with_id
+
+Input = TypeVar("Input", Event, ExpertLabel)
+
+_LABEL_WORDS = {"relevant": "relevant", "irrelevant": "irrelevant", "not relevant": "irrelevant"}
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|gesamt|gesamtergebnis|summe|totale)( ?[:(–-].*)?", re.IGNORECASE)
+_NO_TEXT = re.compile(r"[\s–—-]*")
+_ROUNDED_FROM = 1e15
+
+
+class Unlabelled(Reject):
+    def __init__(self) -> None:
+        super().__init__("invalid", "label: it is empty")
+
+
+class UnknownLabel(Reject):
+    def __init__(self, value: str) -> None:
+        super().__init__("invalid", f"label: '{value}' is unknown; add --label-value '{value}=relevant' or =irrelevant")
+        self.value = value
+
+
+def is_total(cells: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+    """A report's summary row. A search for `total` has an ad, or a label."""
+    if any(not _NO_TEXT.fullmatch(str(fields.get(name) or "")) for name in (*TEXT_FIELDS[1:], "label")):
+        return False
+    return bool(_TOTAL.fullmatch(str(next(filter(is_filled, cells.values()), "")).strip()))
+
+
+def field_value(name: str, values: Sequence[Any]) -> Any:
+    """Typed formats make numbers and dates of ids, labels, and queries such as 501. Several columns are joined."""
+    if len(values) > 1:
+        return (", " if name == "keywords" else " | ").join(str(field_value(name, [value])) for value in values)
+    (value,) = values
+    if name == "labeled_at" and not isinstance(value, date):
+        return value
+    if name == "metadata" or isinstance(value, dict | list | bytes | date | Decimal):
+        try:
+            return pydantic_core.to_jsonable_python(value, bytes_mode="utf8", inf_nan_mode="null")
+        except ValueError:
+            raise Reject("invalid", f"{name}: it holds bytes that are not UTF-8") from None
+    if isinstance(value, float) and value.is_integer():
+        return f"{value:.5E}" if name == "event_id" and abs(value) >= _ROUNDED_FROM else str(int(value))
+    return value if value is None else str(value).strip()
+
+
+def pair_of(fields: Mapping[str, Any]) -> Pair:
+    """No field but the texts can spoil it."""
+    texts = {name: fields[name] for name in TEXT_FIELDS if name in fields}
+    return validate(Event, nest(texts) | {"event_id": "-"}).pair
+
+
+class RecordMaker:
+    def __init__(self, layout: Layout, *, from_spreadsheet: bool) -> None:
+        self._labels = {_label_key(k): label for k, label in (_LABEL_WORDS | dict(layout.label_values)).items()}
+        self._date_format = layout.date_format
+        self._from_spreadsheet = from_spreadsheet
+
+    def make(self, kind: type[Input], fields: Mapping[str, Any]) -> Input:
+        flat = dict(fields)
+        if self._from_spreadsheet:
+            flat["event_id"] = _repaired_id(flat.get("event_id"))
+        if kind is ExpertLabel:
+            flat["label"] = self._label(flat)
+            if isinstance(flat.get("labeled_at"), str):
+                flat["labeled_at"] = read_date(flat["labeled_at"].strip(), self._date_format)
+        record = validate(kind, with_id(nest(flat)))
+        decode(record.to_json())  # the worker's own limits
+        return record
+
+    def _label(self, fields: Mapping[str, Any]) -> str | None:
+        if "label" not in fields:
+            raise Unlabelled
+        if fields["label"] is None:
+            return None
+        if not (label := self._labels.get(_label_key(fields["label"]))):
+            raise UnknownLabel(str(fields["label"])[:40])
+        return None if label == RETRACT else label
+
+
+def _label_key(value: object) -> str:
+    return re.sub(r"\.0*$", "", normalise(str(value)))
+
+
+def _repaired_id(event_id: object) -> object:
+    """Spreadsheets take ids for numbers. Sent as they come back, they would never meet their events."""
+    if isinstance(event_id, str) and re.fullmatch(r"\d[.,]\d+E\+\d+", event_id):
+        raise Reject("invalid", f"event_id: a spreadsheet has rounded it to {event_id}; export the column as text")
+    return re.sub(r"^(\d+)\.0$", r"\1", event_id) if isinstance(event_id, str) else event_id

@@ -1,0 +1,92 @@
+"""Which of a file's columns holds which field, whatever the file calls them."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from streamer.errors import Stop
+from streamer.records.pairs import LABELS
+
+TEXT_FIELDS = ("query", "ad", "title", "description", "keywords")
+LABEL_FIELDS = ("label", "source", "labeled_at", "decision_id")
+FIELDS = ("event_id", *TEXT_FIELDS, "ad_id", "url", "locale", "metadata", *LABEL_FIELDS)
+RETRACT = "retract"
+_JOINABLE = ("ad", "title", "description", "keywords")
+_ALIASES = {"adtitle": "title", "addescription": "description", "adurl": "url", "labelledat": "labeled_at"}
+# Only for suggestions: these are too loose to act on.
+_LIKELY = {
+    "query": "query|search|term|keyword|suche",
+    "title": "title|headline|product|item|name|creative|text|^ad",
+    "label": "label|verdict|judg|relevan|rating|grade|class",
+}
+
+
+def _plain(name: object) -> str:
+    """`Event ID`, `event-id` and `eventId` are one name."""
+    return re.sub(r"[\s\0._-]+", "", str(name)).casefold()
+
+
+_USUAL = {_plain(name): name for name in FIELDS} | _ALIASES
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file differs from the plain form."""
+
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each field's columns, by name or number
+    label_values: Mapping[str, str] = field(default_factory=dict)  # the file's to ours
+    date_format: str | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, columns in self.columns.items():
+            if name not in FIELDS:
+                raise Stop(f"--column: '{name}' is no field. Write FIELD=COLUMN, with one of {', '.join(FIELDS)}.")
+            if len(columns) > 1 and name not in _JOINABLE:
+                raise Stop(f"--column {name} is given twice. Only the columns of an ad's text can be joined.")
+        if unknown := [name for name in self.label_values.values() if name not in (*LABELS, RETRACT)]:
+            raise Stop(f"--label-value: '{unknown[0]}' is no label. Write VALUE=relevant, =irrelevant or ={RETRACT}.")
+
+    @property
+    def is_by_number(self) -> bool:
+        return bool(self.columns) and all(name.isdecimal() for names in self.columns.values() for name in names)
+
+    def is_header(self, cells: Iterable[object]) -> bool:
+        given = {_plain(name) for names in self.columns.values() for name in names if not name.isdecimal()}
+        return len({name for name in map(_plain, cells) if name in _USUAL or name in given}) >= 2
+
+    def absent(self, headings: Sequence[str]) -> set[str]:
+        """The columns that were named, and that are not among these."""
+        return {name for names in self.columns.values() for name in names if not _matching(name, headings)}
+
+    def sources(self, headings: Sequence[str]) -> dict[str, list[str]]:
+        """Each field's headings. A field whose named columns are all absent is looked for under its usual name."""
+        found = {f: [h for name in names for h in _matching(name, headings)] for f, names in self.columns.items()}
+        found = {name: columns for name, columns in found.items() if columns}
+        named, taken = set(found), {heading for columns in found.values() for heading in columns}
+        for heading in headings:
+            if (name := _USUAL.get(_plain(heading))) and name not in named and heading not in taken:
+                found.setdefault(name, []).append(heading)
+        return found
+
+
+def _matching(name: str, headings: Sequence[str]) -> list[str]:
+    found = [heading for heading in headings if _plain(heading) == _plain(name)]
+    return found or (list(headings[int(name) - 1 : int(name)]) if name.isdecimal() and int(name) else [])
+
+
+def advice(missing: Sequence[str], headings: Sequence[str], used: Collection[str]) -> str:
+    """The columns found, and options that would map them."""
+    free, guesses = [heading for heading in headings if heading not in used], {}
+    for name in missing:
+        if likely := next((heading for heading in free if re.search(_LIKELY[name], heading.lower())), None):
+            guesses[name] = free.pop(free.index(likely))
+    guesses |= {name: free.pop(0) if free else "NAME" for name in missing if name not in guesses}
+    options = " ".join(f"--column {shlex.quote(f'{name}={guesses[name][:40]}')}" for name in missing)
+    text = f"It has: {', '.join(repr(heading[:40]) for heading in headings[:30])}. Name yours, as in: {options}"
+    if used:
+        return text
+    numbered = " ".join(f"--column {name}={number}" for number, name in enumerate(missing, 1))
+    return f"{text}\nIf it has no header, give their numbers: {numbered}\nIf it is not UTF-8, give --encoding."

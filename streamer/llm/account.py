@@ -1,0 +1,49 @@
+"""The LLM calls of one job that a person is waiting for: one budget, one store of answers, and one bill."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from streamer.llm.backend import Backend, LazyBackend
+from streamer.llm.budget import Budget
+from streamer.llm.cache import AnswerCache, open_store
+from streamer.llm.caller import Caller
+from streamer.llm.cost import money
+from streamer.llm.gate import Call
+from streamer.llm.spending import Spending
+from streamer.settings import Settings
+
+_PATIENCE_SECONDS = 60  # a worker waits an outage out; a person at a terminal would rather be told
+
+OnBilledProgress = Callable[[str, int, int, str], None]  # the stage, how much of it is done, its size, and the bill
+
+
+class Account:
+    def __init__(self, settings: Settings, store: Path | None) -> None:
+        self.db = open_store(store)
+        self.calls = 0
+        self.spent = 0.0
+        self._budget = Budget(settings.budget)
+        self._backends: list[Backend] = []
+        self._spending = None
+        if store and settings.budget.spend_per_day:
+            self._spending = Spending(self._budget, store.with_suffix(".spending.json"))
+
+    def caller(self, settings: Settings, backend: Backend | None = None) -> Caller:
+        """Callers take turns, each at its own prices."""
+        self._backends.append(backend := backend or LazyBackend(settings))
+        self._budget.prices = settings.budget
+        return Caller(backend, settings, self._observe, _PATIENCE_SECONDS, self._budget, AnswerCache(self.db, settings))
+
+    def bill(self) -> str:
+        return f"{self.calls:,} calls" + (f", costing {money(self.spent)}" if self.spent else "")
+
+    async def aclose(self) -> None:
+        for backend in self._backends:
+            await backend.aclose()
+        self.db.close()
+
+    def _observe(self, call: Call) -> None:
+        self.calls += 1
+        self.spent += call.price
+        if self._spending:
+            self._spending.save()

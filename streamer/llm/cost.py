@@ -1,0 +1,58 @@
+"""What a number of calls would cost, worked out with no model."""
+
+import random
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.errors import Usage
+from streamer.llm.budget import Budget
+from streamer.llm.prompt import Prompt, wording_for
+from streamer.records.pairs import LABELS, Label, Pair
+from streamer.settings import Settings
+
+_COMPLETION_TOKENS = {"openai": 8, "local": 1}
+_SAMPLE = 200
+
+
+class Cost(NamedTuple):
+    calls: int
+    prompt_tokens: int
+    price: float | None  # None until prices are set
+
+    def __str__(self) -> str:
+        price = (
+            "set budget.prompt_price for their price" if self.price is None else f"costing about {money(self.price)}"
+        )
+        return f"{self.calls:,} calls of about {self.prompt_tokens:,} prompt tokens in all, {price}"
+
+
+def money(amount: float) -> str:
+    """In the currency of the prices, with at least two digits that are not 0."""
+    return f"{amount:,.2f}" if amount >= 0.1 or not amount else np.format_float_positional(amount, 2, fractional=False)
+
+
+def sample_prompts(settings: Settings, pairs: Sequence[Pair], judged: Sequence[tuple[Pair, Label]]) -> list[Prompt]:
+    """Of the size that a run sends, with demonstrations drawn at random."""
+    rng, wording = random.Random(0), wording_for(settings)
+    per_label = 0 if settings.selection.policy == "none" else settings.selection.per_label
+    sides = [[one for one in judged if one[1] == label] for label in LABELS]
+    return [
+        wording.prompt(pair, [one for side in sides for one in rng.sample(side, min(per_label, len(side)))])
+        for pair in rng.sample(pairs, min(_SAMPLE, len(pairs)))
+    ]
+
+
+def estimate(settings: Settings, pairs: Sequence[Pair], judged: Sequence[tuple[Pair, Label]], calls: int) -> Cost:
+    """`pairs` are typical of those to be asked about."""
+    tokens = round(
+        calls * fmean([prompt.estimated_tokens for prompt in sample_prompts(settings, pairs, judged)] or [0])
+    )
+    return cost_of(settings, calls, Usage(tokens, calls * _COMPLETION_TOKENS[settings.llm.backend]))
+
+
+def cost_of(settings: Settings, calls: int, usage: Usage) -> Cost:
+    priced = settings.budget.prompt_price or settings.budget.completion_price
+    return Cost(calls, usage.prompt_tokens, Budget(settings.budget).price(usage) if priced else None)

@@ -1,0 +1,192 @@
+"""Labels a file, with no Kafka: it lists the distinct pairs, decides those that have no result, and writes the rows."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from more_itertools import batched
+
+from streamer.embedding.embedder import make_embedder
+from streamer.engine.local import LocalEngine, OnProgress, event_for
+from streamer.engine.pipeline import EMBED_BATCH, Request
+from streamer.engine.results import Result, Results
+from streamer.errors import Reject, Stop
+from streamer.files.cells import pair_of
+from streamer.files.columns import Columns
+from streamer.files.judged import Judged, read_judged
+from streamer.files.layout import Layout
+from streamer.files.table import Row, Table
+from streamer.files.writing import check_writable, write_table
+from streamer.llm.account import Account, OnBilledProgress
+from streamer.llm.cost import Cost, estimate
+from streamer.records.decisions import Decision
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import Pair, likelier
+from streamer.settings import Settings
+
+# The embedder starts each stretch afresh, so that a resumed job computes the very vectors that a whole one does.
+_STRETCH = 8_192
+_CLASH_PREFIX = "streamer_"
+
+
+@dataclass
+class Summary:
+    rows: Counter[str] = field(default_factory=Counter)  # by label, or `failed`
+    notes: list[str] = field(default_factory=list)
+    bill: str = ""
+    cost: Cost | None = None  # of a dry run
+
+
+def label_file(
+    settings: Settings,
+    file: Path,
+    labels: Path | None,
+    out: Path,
+    layout: Layout,
+    cache: Path | None = None,
+    *,
+    dry_run: bool = False,
+    on_progress: OnBilledProgress = lambda *_: None,
+) -> Summary:
+    check_writable(out)
+    if out.exists() and any(path and out.samefile(path) for path in (file, labels)):
+        raise Stop(f"--out {out} would overwrite an input. Choose another name.")
+    table = Table(file, layout, shares_layout=bool(labels))
+    judged_table = Table(labels, layout, shares_layout=True) if labels else None
+    judged, notes = (
+        read_judged(judged_table) if judged_table else Judged([], ["With no --labels, the LLM is on its own."])
+    )
+    store = cache or out.with_suffix(".answers.sqlite")
+
+    async def run() -> Summary:
+        async with aclosing(Account(settings, store if store.exists() or not dry_run else None)) as account:
+            job = LabelJob(
+                settings,
+                table,
+                judged,
+                account,
+                lambda stage, done, total: on_progress(stage, done, total, account.bill()),
+            )
+            job.read()
+            check_writable(out, job.rows)
+            if judged_table and (absent := table.absent_columns & judged_table.absent_columns):
+                raise Stop(f"--column: neither {file} nor {labels} has a column '{min(absent)}'.")
+            if dry_run:
+                return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=job.cost())
+            await job.decide()
+            job.write(out)
+            return Summary(job.summary.rows, notes + job.summary.notes, account.bill())
+
+    return asyncio.run(run())
+
+
+class LabelJob:
+    def __init__(
+        self, settings: Settings, table: Table, judged: Sequence[ExpertLabel], account: Account, on_progress: OnProgress
+    ) -> None:
+        self._on_progress = on_progress
+        self._settings, self._table, self._judged, self._account = settings, table, judged, account
+        self._results = Results(account.db, settings, judged)
+        self._columns = Columns(parquet=table.path if table.is_parquet else None)
+        self.rows = 0
+        self.summary = Summary()
+
+    def read(self) -> None:
+        def pairs() -> Iterator[tuple[int, Pair]]:
+            for row in self._table.rows():
+                self.rows += 1
+                self._columns.note(row.raw.cells)
+                if isinstance(pair := _pair(row), Pair):
+                    yield row.raw.line, pair
+                if not self.rows % 1_000:
+                    self._on_progress("reading", self.rows, max(self.rows, expected))
+
+        expected = self._table.estimate_rows() or 0
+        self._results.add_pairs(pairs())
+        if not self.rows:
+            raise Stop(f"{self._table.path} has no rows.")
+        self.summary.notes += self._table.notes
+
+    def cost(self) -> Cost:
+        """At most. Kept answers cost nothing."""
+        judged = {one.pair.hash: (one.pair, one.label) for one in self._judged if one.pair and one.label}
+        known = judged if self._settings.skip.expert_pairs else {}
+        calls, sample = 0, list[Pair]()
+        for stretch in self._results.stretches(_STRETCH):
+            asked = [pair for pair, needed in stretch if needed and pair.hash not in known]
+            calls, sample = calls + len(asked), sample + asked[:: 1 + len(asked) // 100]
+        calls += min(len(judged), self._settings.outcomes_wanted) if calls else 0
+        return estimate(self._settings, sample, list(judged.values()), calls)
+
+    async def decide(self) -> None:
+        total = sum(needed for stretch in self._results.stretches(_STRETCH) for _, needed in stretch)
+        if not total:
+            return
+        self._on_progress("learning", 0, 0)
+        # The threshold is applied on writing, so that trying another costs nothing.
+        settings, done = self._settings.changed(calibration={"threshold": 0.5}, skip={"cache_seconds": 0}), count(1)
+        embedder = make_embedder(settings.embedder)
+        engine = LocalEngine(settings, embedder, self._account.caller(settings))
+        await engine.learn(self._judged, self._on_progress)
+        if self._judged and settings.calibration.enabled and not engine.log.replica.model.calibrator.with_llm:
+            needed = f"{settings.calibration.min_labels} rehearsed pairs, with 10 of each label"
+            self.summary.notes.append(f"The probabilities are the LLM's own: calibration takes {needed}.")
+
+        def keep(pair: Pair, outcome: Decision | Reject) -> None:
+            self._results.put(pair.hash, outcome)
+            self._on_progress("labelling", next(done), total)
+
+        async def batches() -> AsyncIterator[list[Request]]:
+            for stretch in self._results.stretches(_STRETCH):
+                embedder.clear_cache()
+                for batch in batched(stretch if any(needed for _, needed in stretch) else (), EMBED_BATCH):
+                    yield [Request(event_for(p), p.hash, partial(keep, p), cancelled=not needed) for p, needed in batch]
+
+        self._on_progress("labelling", 0, total)
+        await engine.pipeline.run(batches())
+
+    def write(self, out: Path) -> None:
+        names = [self._free_name(name) for name in Result._fields]
+        self._columns.kinds |= {name: {float if name.endswith("probability") else str} for name in names}
+
+        def rows() -> Iterator[dict[str, Any]]:
+            for number, row in enumerate(self._table.rows(), 1):
+                result = self._result(row)
+                self.summary.rows[result.label or "failed"] += not row.is_total
+                yield {**row.raw.cells, **dict(zip(names, result, strict=True))}
+                if not number % 1_000:
+                    self._on_progress("writing", number, self.rows)
+
+        write_table(out, self._columns, rows())
+
+    def _free_name(self, wanted: str) -> str:
+        name, taken = wanted, {heading.strip().lower() for heading in self._columns.headings}
+        while name in taken:
+            name = _CLASH_PREFIX + name
+        if name != wanted:
+            self.summary.notes.append(f"{self._table.path} has a column '{wanted}' of its own, so ours is '{name}'.")
+        return name
+
+    def _result(self, row: Row) -> Result:
+        if isinstance(pair := _pair(row), Reject):
+            unplaced = f". The rest of the row: {row.raw.unplaced[:10_000]}" if row.raw.unplaced else ""
+            return Result(error=f"{pair.reason}: {pair}{unplaced}")
+        if not (result := self._results.get(row.raw.line, pair)):
+            raise Stop(f"{self._table.path} changed while it was being labelled. Run this again: the answers are kept.")
+        threshold = self._settings.calibration.threshold
+        if result.probability is None or threshold == 0.5:
+            return result
+        return result._replace(label=likelier(result.probability, threshold))
+
+
+def _pair(row: Row) -> Pair | Reject:
+    try:
+        return Reject("passed_over", "a total") if row.is_total else row.problem or pair_of(row.fields)
+    except Reject as error:
+        return error

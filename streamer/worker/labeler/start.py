@@ -1,0 +1,57 @@
+"""What a labeler waits for before it takes its first event."""
+
+import time
+
+import structlog
+
+from streamer.kafka.clients import LABELERS
+from streamer.kafka.topics import Topics
+from streamer.records.pairs import LABELS
+from streamer.settings import Settings
+from streamer.worker.follower import Follower
+from streamer.worker.generations import labels_group
+
+log = structlog.get_logger()
+
+_PATIENCE_SECONDS = 30  # with a learner that reads no further
+
+
+class StartGate:
+    def __init__(self, settings: Settings, topics: Topics, follower: Follower) -> None:
+        self._needed = settings.selection.needed_per_label
+        self._topics = topics
+        self._follower = follower
+        self._seeds: dict[int, int] | None = None  # the ends of `expert-labels` to wait for
+        self._unread, self._moved_at = 0, 0.0
+        self._log_end: int | None = None
+
+    def reason_to_wait(self) -> str | None:
+        sizes = self._follower.replica.pool.sizes
+        if not self._follower.caught_up:
+            return "waiting for the replica to catch up"
+        if any(sizes[label] < self._needed for label in LABELS):
+            return (
+                f"waiting for a pool of {self._needed} relevant and {self._needed} irrelevant pairs (it has "
+                f"{sizes['relevant']} and {sizes['irrelevant']}); seed it with `streamer send labels FILE`"
+            )
+        if self._log_end is None and not self._seeds_are_read():
+            return "waiting for the learner to read the seeds that are already in expert-labels"
+        self._log_end = self._topics.ends(self._follower.log)[0] if self._log_end is None else self._log_end
+        return "waiting for the replica to catch up" if self._follower.replica.offset < self._log_end else None
+
+    def _seeds_are_read(self) -> bool:
+        """Only a new deployment waits for them: a bulk seeding must not hold up a restart."""
+        topics = self._topics
+        if self._seeds is None:
+            is_new = not topics.committed(LABELERS, topics.events, topics.partitions(topics.events))
+            self._seeds = topics.ends(topics.labels) if is_new else {}
+        if not self._seeds:
+            return True
+        read = topics.committed(labels_group(self._follower.log_id), topics.labels, self._seeds)
+        unread = sum(max(0, end - read.get(partition, 0)) for partition, end in self._seeds.items())
+        if unread != self._unread:
+            self._unread, self._moved_at = unread, time.monotonic()
+        if unread and time.monotonic() - self._moved_at > _PATIENCE_SECONDS:
+            log.warning("no learner is reading expert-labels; labelling with the pool as it is", unread=unread)
+            return True
+        return not unread
