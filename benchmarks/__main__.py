@@ -6,12 +6,13 @@ import os
 
 import typer
 
-from benchmarks import embedding, endurance, latency, recorded, scale, throughput
+from benchmarks import embedding, endurance, files, latency, recorded, scale, throughput
 from streamer.cli.common import start
 
 SPEED = [
     *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding),
     *(latency.delay, latency.learning, latency.seeding),
+    *(files.label_speed, files.label_memory),
     *(scale.large_pool, endurance.ledger, endurance.learner, endurance.repeats, endurance.soak),
 ]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

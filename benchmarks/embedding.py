@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.rig import PEER_PYTHON, Stopwatch
+from benchmarks.rig import PEER_PYTHON, Stopwatch, peer_precisions
 from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
 from streamer.records.events import Event
@@ -38,6 +38,11 @@ def embedding(pairs: int = 2_048):
                     embedder.embed(timed[first : first + _BATCH])
             texts = json.dumps([f"{pair.query} {pair.ad}" for pair in timed])
             command = [PEER_PYTHON, "-m", "benchmarks.peers.encode", model]
-            theirs = float(subprocess.check_output(command, input=texts, text=True, cwd=ROOT))
+            theirs = {
+                f"peer_{precision}": float(
+                    subprocess.check_output([*command, precision], input=texts, text=True, cwd=ROOT)
+                )
+                for precision in peer_precisions(embedder.device)
+            }
             where = {"device": embedder.device.type, "precision": embedder.precision}
-            yield {"model": title, **where, "streamer": count / ours.seconds, "sentence_transformers": theirs}
+            yield {"model": title, **where, "streamer": count / ours.seconds, **theirs}

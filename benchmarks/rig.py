@@ -8,6 +8,7 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.traffic import distinct, labelled
 from streamer.kafka.local_broker import free_port
@@ -18,6 +19,14 @@ from tests.support.waiting import until
 PEER_PYTHON = ROOT / ".venv/peers/bin/python"  # Quix Streams pins an older confluent-kafka than the worker needs
 POOL = labelled(distinct(1_000, "seed"))
 LONG_TAIL = 0.8  # of the log of the latency: p99 is 6.4 times the median
+
+
+def peer_precisions(device=None):
+    """Those that may be a peer's fastest. Emulated bfloat16 would take many minutes."""
+    from streamer.embedding.hardware import choose_device, dtype_for
+
+    device = device or choose_device()
+    return ["int8"] * (device.type == "cpu") + [str(dtype_for("auto", device)).removeprefix("torch.")]
 
 
 class Stopwatch:
@@ -51,17 +60,6 @@ class Rig(Cluster):
         worker.reaches("pool_size", len(POOL))
         return worker.ready()
 
-    def llm_totals(self):
-        with urllib.request.urlopen(self._defaults["llm__base_url"].replace("/v1", "/totals")) as reply:
-            return json.load(reply)
-
-    def llm_load(self, seconds):
-        """Calls a second, and the mean number in flight, as the LLM sees them."""
-        before = self.llm_totals()
-        time.sleep(seconds)
-        after = self.llm_totals()
-        return [(after[name] - before[name]) / (after["at"] - before["at"]) for name in ("calls", "slot_seconds")]
-
     def rate(self, events):
         """Events a second, from the first one sent to the last one written, by Kafka's timestamps."""
         expected = len(self.records(self.topics.decisions)) + len(events)
@@ -77,14 +75,40 @@ class Rig(Cluster):
         return len(events) / (finished - started)
 
 
+class Stub(NamedTuple):
+    url: str
+
+    def totals(self):
+        with urllib.request.urlopen(self.url.replace("/v1", "/totals")) as reply:
+            return json.load(reply)
+
+    def load(self, seconds):
+        """Calls a second, and the mean number in flight, as the LLM sees them."""
+        before = self.totals()
+        time.sleep(seconds)
+        after = self.totals()
+        return [(after[name] - before[name]) / (after["at"] - before["at"]) for name in ("calls", "slot_seconds")]
+
+
 @contextmanager
-def rig(address, median=0, spread=0, partitions=1):
+def stub_llm(median=0, spread=0):
     port = free_port()
-    command = [sys.executable, "-m", "benchmarks.stub", *map(str, (port, median, spread))]
-    with subprocess.Popen(command, cwd=ROOT) as stub, tempfile.TemporaryDirectory(prefix="streamer-bench-") as folder:
+    with subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.stub", *map(str, (port, median, spread))], cwd=ROOT
+    ) as stub:
         try:
             until(lambda: listening(port))
-            with Rig(address, f"http://127.0.0.1:{port}/v1", Path(folder), partitions=partitions) as made:
-                yield made
+            yield Stub(f"http://127.0.0.1:{port}/v1")
         finally:
             stub.kill()
+
+
+@contextmanager
+def rig(address, median=0, spread=0, partitions=1):
+    with (
+        stub_llm(median, spread) as llm,
+        tempfile.TemporaryDirectory(prefix="streamer-bench-") as folder,
+        Rig(address, llm.url, Path(folder), partitions=partitions) as made,
+    ):
+        made.llm = llm
+        yield made

@@ -3,7 +3,7 @@
 import json
 import time
 
-from benchmarks.rig import LONG_TAIL, PEER_PYTHON, POOL, broker, rig
+from benchmarks.rig import LONG_TAIL, PEER_PYTHON, POOL, broker, peer_precisions, rig
 from benchmarks.traffic import distinct, labelled, repeating
 from tests.support.cluster import Worker
 
@@ -25,11 +25,10 @@ def start(made, name, precision, **settings):
     made.rate(distinct(256, "warm"))
 
 
-def throughput(
-    events: int = 3_072,
-    contenders: str = "streamer:auto,streamer:float32,loop:float32,quix:float32,loop:bfloat16,quix:bfloat16",
-):
-    """Events a second with an instant LLM, from one partition."""
+def throughput(events: int = 3_072, contenders: str = ""):
+    """Events a second with an instant LLM, from one partition. A contender is NAME:PRECISION, such as loop:float32."""
+    peers = (f"{name}:{precision}" for precision in peer_precisions() for name in ("loop", "quix"))
+    contenders = contenders or ",".join(["streamer:auto", *peers])
     with broker() as address:
         for contender in contenders.split(","):
             with rig(address) as made:
@@ -43,10 +42,10 @@ def slots(seconds: float = 40, contenders: str = "streamer:32,streamer:256,loop:
     with broker() as address:
         for name, count in (contender.split(":") for contender in contenders.split(",")):
             with rig(address, 0.4, LONG_TAIL) as made:
-                start(made, name, "auto" if name == "streamer" else "float32", llm__concurrency=count)
+                start(made, name, "auto" if name == "streamer" else peer_precisions()[0], llm__concurrency=count)
                 made.send_events(distinct(round(int(count) / 0.4 * (seconds + 10)), "e"))
                 time.sleep(10)
-                calls, busy = made.llm_load(seconds)
+                calls, busy = made.llm.load(seconds)
                 yield {"contender": name, "slots": count, "busy": busy / int(count), "calls_a_second": calls}
 
 

@@ -1,10 +1,12 @@
 """Programs rely on every name in `surface.txt`. Add a line for a new one, and never take one out."""
 
+import inspect
 import json
 from pathlib import Path
 
 import typer
 
+import streamer
 from streamer.cli.app import app
 from streamer.settings import Settings
 from streamer.worker.monitor.metrics import REGISTRY
@@ -29,6 +31,13 @@ def fields(schema, whole, path):
 
 
 def surface():
+    for name in streamer.__all__:
+        public = getattr(streamer, name)
+        yield f"python {name}"
+        yield from (f"python {name}.{field}" for field in getattr(public, "_fields", ()))
+        for method, function in inspect.getmembers(public, inspect.isfunction):
+            if method == "__init__" or not method.startswith("_"):
+                yield from (f"python {name}.{method} {one}" for one in inspect.signature(function).parameters)
     yield from commands(typer.main.get_command(app), "streamer")
     yield from (f"setting {name}.{key}" for name, section in Settings() for key in type(section).model_fields)
     for family in REGISTRY.collect():

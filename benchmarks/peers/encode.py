@@ -4,9 +4,9 @@ import json
 import sys
 import time
 
-from sentence_transformers import SentenceTransformer
+from benchmarks.peers.model import load
 
-model, texts = SentenceTransformer(sys.argv[1]), json.load(sys.stdin)
+model, texts = load(*sys.argv[1:]), json.load(sys.stdin)
 model.encode(texts[:8])
 started = time.perf_counter()
 model.encode(texts, normalize_embeddings=True)

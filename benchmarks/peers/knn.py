@@ -1,4 +1,4 @@
-"""The peers' job: sentence-transformers, flat FAISS and AsyncOpenAI, each with its default settings."""
+"""The peers' job: sentence-transformers, flat FAISS and AsyncOpenAI, with the embedder in the precision given."""
 
 import asyncio
 import json
@@ -7,7 +7,8 @@ from pathlib import Path
 
 import faiss
 from openai import AsyncOpenAI
-from sentence_transformers import SentenceTransformer
+
+from benchmarks.peers.model import load
 
 BATCH = 256
 SERVERS = os.environ["STREAMER_KAFKA__BOOTSTRAP_SERVERS"]
@@ -21,8 +22,7 @@ def show(event):
 
 class Labeler:
     def __init__(self):
-        options = {"dtype": os.environ["PEER_PRECISION"]}
-        self._model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", model_kwargs=options)
+        self._model = load("sentence-transformers/all-MiniLM-L6-v2", os.environ["PEER_PRECISION"])
         self._client = AsyncOpenAI(base_url=os.environ["STREAMER_LLM__BASE_URL"], api_key="unused")
         self._loop = asyncio.new_event_loop()
         self._slots = asyncio.Semaphore(32)

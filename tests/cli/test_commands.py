@@ -97,6 +97,7 @@ def test_the_broker_listens_on_loopback_only_and_names_a_taken_port(tmp_path):
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_the_demo_labels_and_learns_and_leaves_nothing_behind(interrupted, monkeypatch, tmp_path):
     monkeypatch.setenv("STREAMER_LLM__MODEL", "google/flan-t5-small")
+    monkeypatch.setenv("STREAMER_REHEARSAL__LABELS", "8")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     as_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
     command = [*as_background_job, *STREAMER, "demo", "--seconds", "3"]
@@ -114,5 +115,5 @@ def test_the_demo_labels_and_learns_and_leaves_nothing_behind(interrupted, monke
     assert not list(tmp_path.glob("streamer-demo-*"))
     assert demo.returncode == (130 if interrupted else 0)
     if not interrupted:
-        assert "demonstrations behind" in output
+        assert all(text in output for text in ("demonstrations behind", "rehearsed 8", "Learning corrected"))
         assert "rewards applied 0" not in output.splitlines()[-1]

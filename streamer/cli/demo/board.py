@@ -26,8 +26,8 @@ class Board:
         self._status = "Waiting for Kafka."
         self._decisions: list[Decision] = []
         self._truths: dict[str, Label | None] = {}
-        self._right = self._llm_right = 0
-        self.pool = self.dead_letters = self._rewards = 0
+        self._right = self._llm_right = self._fixed = 0
+        self.pool = self.dead_letters = self.rehearsed = self.rehearsals_due = self._rewards = 0
         self._calibrated = False
 
     @property
@@ -52,16 +52,31 @@ class Board:
 
     def add_decision(self, decision: Decision) -> None:
         self._decisions.append(decision)
-        if not stdout.is_terminal:
-            stdout.print(describe(decision), soft_wrap=True)
-            if self.labelled % _LINES_BETWEEN_SUMMARIES == 1:
-                stdout.print(self._demonstrations(decision))
-                stdout.print(self._summary(), soft_wrap=True)
 
     def add_expert_label(self, decision: Decision, expert: ExpertLabel) -> None:
         self._truths[decision.event_id] = expert.label
-        self._right += decision.label == expert.label
-        self._llm_right += (decision.llm or decision).label == expert.label
+        right, llm_right = decision.label == expert.label, (decision.llm or decision).label == expert.label
+        self._right += right
+        self._llm_right += llm_right
+        self._fixed += right and not llm_right
+        if not stdout.is_terminal:
+            mark = self._mark(decision)
+            mark.align("left", 7)
+            stdout.print(mark + describe(decision), soft_wrap=True)
+            if len(self._truths) % _LINES_BETWEEN_SUMMARIES == 1:
+                stdout.print(self._demonstrations(decision))
+                stdout.print(self._summary(), soft_wrap=True)
+
+    def what_learning_changed(self) -> str:
+        spoiled = self._fixed - (self._right - self._llm_right)
+        return f"Learning corrected {self._fixed} of the LLM's answers (marked `fixed`), and spoiled {spoiled}."
+
+    def _mark(self, decision: Decision) -> Text:
+        if not (truth := self._truths.get(decision.event_id)):
+            return Text("…", "dim")
+        if truth != decision.label:
+            return Text("WRONG", "bold red")
+        return Text("right") if (decision.llm or decision).label == truth else Text("fixed", "bold cyan")
 
     def update(self, samples: Sequence[Sample]) -> None:
         def total(name: str, **labels: str) -> int:
@@ -70,21 +85,27 @@ class Board:
         self.pool = total("streamer_pool_size")
         self.dead_letters = total("streamer_dead_letters_total", kind="event")
         self._rewards = total("streamer_model_records", state="rewarded")
+        self.rehearsed = total("streamer_model_records", state="rehearsed")
+        self.rehearsals_due = total("streamer_rehearsals_due")
         self._calibrated = bool(total("streamer_model_calibrated"))
 
     def _summary(self) -> Text:
         judged = len(self._truths)
         accuracy = (
-            f"{self._right / judged:.0%} of {judged} (LLM alone {self._llm_right / judged:.0%})" if judged else "–"
+            f"{self._right / judged:.0%} of {judged} (the LLM's own {self._llm_right / judged:.0%})" if judged else "–"
         )
-        figures = [f"labelled {self.labelled}", f"pool {self.pool}", f"rewards applied {self._rewards}"]
+        figures = [
+            f"labelled {self.labelled}",
+            f"pool {self.pool}",
+            f"rehearsed {self.rehearsed}",
+            f"rewards applied {self._rewards}",
+        ]
         return Text(" · ".join([*figures, f"accuracy {accuracy}"] + ["calibrated"] * self._calibrated), "bold")
 
     def _render(self) -> RenderableType:
         table = _table("label", "P(rel)", "expert")
         for decision in self._decisions[-max(3, stdout.height - _LINES_BESIDE_THE_LABELS) :]:
-            truth = self._truths.get(decision.event_id)
-            verdict = Text("…", "dim") if not truth else Text("agrees" if truth == decision.label else "differs")
+            verdict = self._mark(decision)
             label = Text(decision.label, COLOURS[decision.label])
             table.add_row(label, f"{decision.probability:.2f}", verdict, *_texts(decision.pair.query, decision.pair.ad))
         parts: list[RenderableType] = [Text(self._title, "bold"), Text(self._status, "dim"), Panel(table)]

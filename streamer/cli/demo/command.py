@@ -31,7 +31,7 @@ def demo(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="Your own labelled pairs, in any form `send` reads."),
     ] = None,
-    seconds: Annotated[float, typer.Option(min=1, help="How long to keep sending events.")] = 130,
+    seconds: Annotated[float, typer.Option(min=1, help="How long to keep sending events.")] = 90,
     column: ColumnOptions = None,
     label_value: LabelValues = None,
     encoding: Encoding = "utf-8-sig",
@@ -79,8 +79,9 @@ def _demo_settings(port: int, folder: Path) -> Mapping[str, str]:
         del os.environ[name]
     defaults = {
         "STREAMER_LLM__BACKEND": "local",
-        "STREAMER_LLM__CONCURRENCY": "2",
+        "STREAMER_LLM__CONCURRENCY": "4",
         "STREAMER_CALIBRATION__MIN_LABELS": "40",
+        "STREAMER_REHEARSAL__LABELS": "60",
     }
     return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
         "STREAMER_KAFKA__BOOTSTRAP_SERVERS": f"{HOST}:{port}",

@@ -40,10 +40,14 @@ class Traffic:
             self._board.say(f"Seeding the pool with {len(seeds):,} pairs. The first run downloads the models.")
             while self._board.pool < len(seeds):
                 self._watch(0.2)
+            wanted = min(len({seed.pair.hash for seed in seeds if seed.pair}), self._settings.outcomes_wanted)
+            self._board.say(f"Rehearsing {wanted} of them, which trains the bandit and the calibrator.")
+            while self._board.rehearsed < wanted and (self._board.rehearsals_due or not self._board.rehearsed):
+                self._watch(0.2)
             with topics.reading(topics.decisions, "demo") as reader:
                 self._board.say(f"Streaming events. Each one's expert label follows {_EXPERT_DELAY_SECONDS} s later.")
                 self._stream(reader, deque(stream), time.monotonic() + seconds)
-            self._board.say("Done. The README shows how to run a worker on your own stream.")
+            self._board.say(f"{self._board.what_learning_changed()} The README shows how to go on with your own pairs.")
 
     def _stream(self, reader: Reader, unsent: deque[ExpertLabel], last_send: float) -> None:
         board, truths = self._board, {pair.event_id: pair for pair in unsent}

@@ -1,0 +1,61 @@
+"""`streamer label`, with the stub LLM that the worker's benchmarks use."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import psutil
+
+from benchmarks.rig import LONG_TAIL, POOL, Stopwatch, stub_llm
+from benchmarks.traffic import distinct, pair, repeating
+from tests.support.cluster import ROOT, variables
+from tests.support.waiting import until
+
+
+@contextmanager
+def labelling(url, events, module="streamer", out="out.csv", **settings):
+    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name:
+        for file, rows in (("judged.csv", POOL), ("pairs.csv", events)):
+            with (Path(name) / file).open("w", newline="") as text:
+                cells = ((row["query"], row["ad"]["title"], row.get("label")) for row in rows)
+                csv.writer(text).writerows(chain([("query", "title", "label")], cells))
+        paths = Path(name) / "pairs.csv", "--labels", Path(name) / "judged.csv", "--out", Path(name) / out
+        environment = os.environ | variables({"llm__base_url": url, "rehearsal__labels": 256} | settings)
+        command = [sys.executable, "-m", module, "label", *paths]
+        with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.DEVNULL) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+def label_speed(events: int = 12_288, seconds: float = 40):
+    """Rows a second with an instant LLM, from the rehearsal's end to the exit; and the share of slots kept busy."""
+    for kind in (distinct, repeating):
+        with stub_llm() as llm, labelling(llm.url, kind(events, "e")) as process:
+            until(lambda: llm.totals()["calls"] >= 256)
+            with Stopwatch() as watch:
+                assert process.wait() == 0
+            yield {"texts": kind.__name__, "rows_a_second": events / watch.seconds}
+    with stub_llm(0.4, LONG_TAIL) as llm, labelling(llm.url, distinct(events, "e")):
+        until(lambda: llm.totals()["calls"] >= 500)
+        yield {"slots": 32, "busy": llm.load(seconds)[1] / 32}
+
+
+def label_memory(sizes: str = "100000,1000000", distinct_share: float = 0.1, out: str = "out.csv"):
+    """The peak, with the toy embedder."""
+    for size in map(int, sizes.split(",")):
+        events = (pair(n % 5_000, n % round(distinct_share * size)) for n in range(size))
+        with stub_llm() as llm, labelling(llm.url, events, "tests.support.toy", out) as process, Stopwatch() as watch:
+            peak = 0
+            while process.poll() is None:
+                peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+                time.sleep(0.2)
+            assert process.returncode == 0
+        yield {"rows": size, "peak_mb": peak / 1e6, "seconds": watch.seconds}
