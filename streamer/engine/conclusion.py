@@ -14,7 +14,7 @@ def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datet
     answer = plan.answer
     calibrated = plan.model.calibrator.final(answer, plan.evidence) if answer else plan.probability
     probability = _stated(answer) if answer and calibrated is None else calibrated or 0.0
-    # An LLM that samples can name the less likely label. Where nothing else has a say, its word stands.
+    # An LLM that samples can name the less likely label. Uncalibrated and at the usual threshold, that is kept.
     label = answer.label if answer and calibrated is None and threshold == 0.5 else likelier(probability, threshold)
     ranked_by = centred(probability, threshold)
     if plan.decided_by == "cache":

@@ -44,7 +44,7 @@ class Request:
     event: Event
     decision_id: str
     on_outcome: Callable[[Decision | Reject], None]
-    rehearsal: bool = False  # of a pair whose label is known: it is always asked, and leaves no trace here
+    rehearsal: bool = False  # always calls the LLM, and skips the recent answers and the review
     cancelled: bool = False  # any thread may set it
     asked_at: float | None = None  # while it waits for the LLM, and has not been failing
 

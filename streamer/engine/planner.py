@@ -47,7 +47,7 @@ class Plan:
     picks: Sequence[Pick] = ()
     prompt: Prompt | None = None  # only where `decided_by` is `llm`
     answer: Answer | None = None
-    probability: float = 0.5  # stands where there is no answer
+    probability: float = 0.5  # the final one, where the LLM is not asked
 
 
 class Planner:

@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from streamer.errors import Reject
+from streamer.llm.cache import is_final
 from streamer.llm.prompt import prompt_key_for
 from streamer.records.decisions import DecidedBy, Decision
 from streamer.records.events import ExpertLabel
@@ -19,7 +20,7 @@ from streamer.settings import Settings
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS results_v1 (
-    model TEXT, pair_hash TEXT, label TEXT, probability REAL, decided_by TEXT, error TEXT, lasting INTEGER,
+    model TEXT, pair_hash TEXT, label TEXT, probability REAL, decided_by TEXT, error TEXT, is_final INTEGER,
     PRIMARY KEY (model, pair_hash)) WITHOUT ROWID;
 CREATE TEMP TABLE pairs (number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT);
 """
@@ -65,15 +66,13 @@ class Results:
     def stretches(self, size: int) -> Iterator[list[tuple[Pair, bool]]]:
         """The pairs in fixed stretches, each with whether it still needs a result."""
         for after in count(0, size):
-            query = f"SELECT query, ad, lasting IS NOT 1 {_JOINED} WHERE number > ? ORDER BY number LIMIT ?"
+            query = f"SELECT query, ad, is_final IS NOT 1 {_JOINED} WHERE number > ? ORDER BY number LIMIT ?"
             if not (rows := self._db.execute(query, [self._model, after, size]).fetchall()):
                 return
             yield [(Pair(query, ad), bool(needed)) for query, ad, needed in rows]
 
     def put(self, pair_hash: str, outcome: Decision | Reject) -> None:
-        """A refusal would only be repeated, and billed. A server's failure is tried again by the next run."""
-        lasting = not (isinstance(outcome, Reject) and outcome.reason == "no_answer")
-        row = self._model, pair_hash, *result_of(outcome), lasting
+        row = self._model, pair_hash, *result_of(outcome), not isinstance(outcome, Reject) or is_final(outcome)
         self._db.execute("REPLACE INTO results_v1 VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def get(self, line: int, pair: Pair) -> Result | None:

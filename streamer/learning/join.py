@@ -144,7 +144,7 @@ class Joiner:
         return record.model_copy(update=changes)
 
     def _better(self, record: Update, candidates: set[Candidate]) -> Candidate | None:
-        """Than the record's own: the decision that the label names, else the earliest of its pair in the window."""
+        """A better match than the joined decision: the one that the label names, else its pair's earliest."""
         stated = record.stated.pair.hash if record.stated and record.stated.version == record.judgment.version else None
         joined = record.trial and Candidate.of(record.trial, record.event_id)
 

@@ -15,10 +15,15 @@ CREATE TABLE IF NOT EXISTS records (
     slot INTEGER PRIMARY KEY, id TEXT UNIQUE, outcome TEXT, body BLOB,
     crc INTEGER CHECK (crc = checksum(slot, id, outcome, body)));
 CREATE INDEX IF NOT EXISTS with_outcome ON records (slot) WHERE outcome IS NOT NULL;
+CREATE INDEX IF NOT EXISTS sampled ON records (slot) WHERE outcome NOT LIKE '%"uncertain"]]';
 CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, demonstration TEXT, pair_hash TEXT) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS waiting_for ON waiting (demonstration, pair_hash);
 """
-_LATEST_JUDGED = "FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?"
+# Labels that were requested as uncertain join the window, but push none of the others out of it.
+_LATEST_JUDGED = """FROM records WHERE slot IN (
+    SELECT * FROM (SELECT slot FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?1) UNION
+    SELECT * FROM (SELECT slot FROM records WHERE outcome NOT LIKE '%"uncertain"]]' ORDER BY slot DESC LIMIT ?1)
+) ORDER BY slot"""
 
 
 class RecordStore:
@@ -50,7 +55,11 @@ class RecordStore:
         self._db.put("records", slot, key, outcome and orjson.dumps(outcome, default=tuple).decode(), body)
         if awaited := update.trial and update.trial.awaited:
             missing = awaited.demonstrations[awaited.missing]
-            self._db.execute("INSERT INTO waiting VALUES (?, ?, ?)", key, missing.id, missing.pair_hash)
+            source = self.get([missing.id]).get(missing.id)
+            has_come = source and any(pair.hash == missing.pair_hash for pair in source.known_pairs)
+            self._db.execute(
+                "INSERT INTO waiting VALUES (?, ?, ?)", key, None if has_come else missing.id, missing.pair_hash
+            )
         for pair in update.known_pairs:
             release = "UPDATE waiting SET demonstration = NULL WHERE demonstration = ? AND pair_hash = ?"
             self._db.execute(release, key, pair.hash)
@@ -62,7 +71,7 @@ class RecordStore:
     def outcomes(self) -> list[tuple[Outcome, ScoredDecision]]:
         """Of the latest labelled decisions, oldest first."""
         rows = (orjson.loads(row) for (row,) in self._db.execute(f"SELECT outcome {_LATEST_JUDGED}", self._window))
-        return [(Outcome(*outcome), ScoredDecision(*scored)) for outcome, scored in rows][::-1]
+        return [(Outcome(*outcome), ScoredDecision(*scored)) for outcome, scored in rows]
 
     def containing(self, text: str) -> Iterator[list[Update]]:
         """In batches."""
@@ -70,3 +79,9 @@ class RecordStore:
         while rows := self._db.verified(query, slot, text.encode()):
             slot = rows[-1][0]
             yield [read_update(body) for *_, body in rows]
+
+    def read_differently_in_format_1(self) -> list[str]:
+        """Keys whose date is ahead of their record, or whose text may hold markup."""
+        version = "json_extract(CAST(body AS TEXT), '$.judgment.version[{}]')".format
+        query = f"SELECT id FROM records WHERE {version(0)} > 1000 * {version(1)} OR CAST(body AS TEXT) GLOB '*[<&]*'"
+        return [key for (key,) in self._db.execute(query)]

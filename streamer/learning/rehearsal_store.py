@@ -8,7 +8,7 @@ import orjson
 
 from streamer.evidence.calibration import Outcome
 from streamer.evidence.database import Database
-from streamer.learning.reward import outcome_of, standing_rehearsal
+from streamer.learning.reward import outcome_of, valid_rehearsal
 from streamer.learning.updates import Update
 
 _SCHEMA = """
@@ -34,7 +34,7 @@ class RehearsalStore:
         db.script(_SCHEMA)
 
     def replace(self, key: str, update: Update | None) -> None:
-        if update and (one := standing_rehearsal(update)):
+        if update and (one := valid_rehearsal(update)):
             outcome = orjson.dumps(tuple(outcome_of(update, one))).decode()
             self._db.put("rehearsals", key, one.pair_hash, one.prompt_key, int(one.llm is not None), outcome)
         else:

@@ -71,12 +71,21 @@ class Replica:
         self.records = RecordStore(self._checkpoint.db, settings.calibration.window)
         self.rehearsals = RehearsalStore(self._checkpoint.db)
         self.pool = Pool(self._checkpoint.db, dimension, gpu_number(settings.embedder.device))
+        if self.offset and not self.last_checkpoint.prompt_key:
+            self._migrate_pool()
         self.index_builder = IndexBuilder(self.pool, folder)
         self._features = Features(dimension)
         self._sums = RewardSums(self._features.size, self.prompt_key)
         self._restore_sums()
         self._learned = False
         self.model = self._fit()
+
+    def _migrate_pool(self) -> None:
+        """From format 1, so that it equals a pool that is rebuilt from the log."""
+        for key in self.records.read_differently_in_format_1():
+            if member := self.pool.get(key):
+                record = self.records.get([key])[key].model_copy(update={"vectors": member.vectors})
+                self.pool.replace(key, _member(member.slot, record))
 
     def _restore_sums(self) -> None:
         saved, same_prompt = self._checkpoint.sums(), self.last_checkpoint.prompt_key == self.prompt_key
@@ -175,7 +184,7 @@ class Replica:
         wanted, window = self._settings.outcomes_wanted, self._settings.calibration.window
         answered = self.rehearsals.outcomes(self.prompt_key, wanted - counts[self.prompt_key])
         answered += (outcome for outcome in real if outcome.prompt_key == self.prompt_key)
-        seeds = self.rehearsals.outcomes(None, window - len(real) if len(sampled) < wanted else 0)
+        seeds = self.rehearsals.outcomes(None, window - len(sampled) if len(sampled) < wanted else 0)
         # Accuracy is of this LLM and prompt's decisions, and of those that needed no call since its first.
         since = dropwhile(lambda one: one[0].prompt_key != self.prompt_key, judged)
         sums = self._sums.weighted(self._features.intercept)

@@ -39,7 +39,7 @@ def skip_reason(update: Update) -> SkipReason | None:
     return None if trial.shown else "no_demonstrations"
 
 
-def standing_rehearsal(update: Update) -> Rehearsal | None:
+def valid_rehearsal(update: Update) -> Rehearsal | None:
     """It lapses with its label or its pair, and gives way to a real decision by the same LLM and prompt."""
     rehearsal, trial = update.rehearsal, update.trial
     if not (rehearsal and update.judgment.label and update.pair and update.pair.hash == rehearsal.pair_hash):
@@ -52,7 +52,7 @@ def reward_rows(update: Update) -> list[RewardRow]:
     trial, truth = None if skip_reason(update) else update.trial, update.judgment.label
     return [
         RewardRow(Features.with_sign(unpack(one.features), sign(truth)), rewards(one.llm, truth), one.llm.prompt_key)
-        for one in (trial, standing_rehearsal(update))
+        for one in (trial, valid_rehearsal(update))
         if one and one.llm and one.features and truth
     ]
 
@@ -78,7 +78,7 @@ def tallies(update: Update) -> list[str]:
     """The counts that this record adds one to."""
     if not update.judgment.label:
         return ["retracted"]
-    rehearsed = ["rehearsed"] if (rehearsal := standing_rehearsal(update)) and rehearsal.llm else []
+    rehearsed = ["rehearsed"] if (rehearsal := valid_rehearsal(update)) and rehearsal.llm else []
     if not update.trial:
         return ["seeded" if update.pair else "waiting", *rehearsed]
     return [skip_reason(update) or "rewarded", *rehearsed]

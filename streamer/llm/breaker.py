@@ -81,6 +81,9 @@ class CircuitBreaker:
             self.closed_at = self.next_probe = now
         self.outage, self._failures, self.answered_at = None, 0, now
 
+    def forget_outage(self) -> None:
+        self.outage, self._failures, self.next_probe = None, 0, -math.inf
+
     def probe_passed(self, started: float, now: float) -> None:
         self.answered(now)
         self.count(passed=1)

@@ -71,7 +71,7 @@ class Caller:
 
     @property
     def resumed_at(self) -> float:
-        """When calls were last, or will be, free of a wait that was not of their own making."""
+        """When the latest outage, budget pause or Retry-After ended, or will."""
         return max(self.breaker.closed_at, self.gate.held_until, self._hinted_until)
 
     async def ask(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer:
@@ -80,6 +80,8 @@ class Caller:
         `on_suspicion` is told when the prompt has failed while a probe passed, so that its caller can move on.
         """
         if self._cache and (kept := self._cache.get(prompt)):
+            if isinstance(kept, Reject):
+                raise kept
             return kept
         outcome = await self._settle(prompt, on_suspicion)
         if isinstance(outcome, Answer):
@@ -88,8 +90,10 @@ class Caller:
             self._known_good.add(prompt)
             self._note_probability(outcome)
             return outcome
-        if outcome.reason != "too_long" and (guilty := await self._guilty(prompt.demonstrations)):
-            raise SetAside(guilty, outcome.reason)
+        if outcome.reason != "too_long" and (failing := await self._failing_demonstrations(prompt.demonstrations)):
+            raise SetAside(failing, outcome.reason)
+        if self._cache:
+            self._cache.put(prompt, outcome)
         raise outcome
 
     async def _settle(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer | Reject:
@@ -100,7 +104,7 @@ class Caller:
             call = await self._call(prompt, "retry" if suspect else "ordinary", insist=unreadable > 0)
             outcome, failed_probes = call.outcome, breaker.failed_probes
             if isinstance(outcome, Answer):
-                if failures:  # they were the server's. An overloaded one may yet pass probes, which go first
+                if failures:  # the prompt is good after all, so its earlier failures count against the server
                     breaker.count(passed=1, failed=failures)
                 return outcome
             if isinstance(outcome, AskAgain) and (unreadable := unreadable + 1) < self._settings.llm.answer_attempts:
@@ -141,7 +145,7 @@ class Caller:
             await self._await_probe()
         await asyncio.sleep(max(0, failed_at + error.wait_seconds - time.monotonic()))
 
-    async def _guilty(self, demonstrations: Sequence[tuple[Pair, Label]]) -> set[str]:
+    async def _failing_demonstrations(self, demonstrations: Sequence[tuple[Pair, Label]]) -> set[str]:
         """Those that make a harmless question fail, where a harmless demonstration does not."""
         fails = await asyncio.gather(*map(self._fails_alone, demonstrations))
         if fails and all(fails) and await self._fails_alone(HARMLESS[0]):
@@ -204,6 +208,8 @@ class Caller:
         if outage and self._patience < math.inf:
             nothing_has_worked = self.breaker.answered_at == -math.inf and outage.reason != "rate_limited"
             if nothing_has_worked or time.monotonic() - outage.since > self._patience:
+                self.breaker.forget_outage()  # or the next attempt would stop here too, without having tried
+                self.gate.throttle.reset()
                 raise Stop(f"{outage}. Then run this again: the answers so far are kept.")
 
     def _note_probability(self, answer: Answer) -> None:

@@ -1,5 +1,6 @@
 """Prompts that the LLM is known to answer, and demonstrations that it is known to accept."""
 
+import math
 import secrets
 from collections import deque
 from dataclasses import replace
@@ -32,7 +33,14 @@ class KnownGood:
     def probe(self, failures: int) -> Prompt:
         """Of ordinary size. After each failure the other kind is tried, so that no one prompt can fake an outage."""
         by_size = sorted(self._answered, key=lambda prompt: len(prompt.body))
-        return _unique(by_size[len(by_size) // 2] if by_size and failures % 2 == 0 else self._built_in)
+        if not by_size:
+            return _unique(self._built_in)
+        ordinary = by_size[len(by_size) // 2]
+        if failures % 2 == 0:
+            return _unique(ordinary)
+        # As long, or a server whose context has shrunk would pass it, and every event would be blamed.
+        bare, shown = (len(self._wording.prompt(_PAIR, HARMLESS * n).body) for n in (0, 1))
+        return _unique(self._wording.prompt(_PAIR, HARMLESS * math.ceil((len(ordinary.body) - bare) / (shown - bare))))
 
     def showing_only(self, demonstration: tuple[Pair, Label]) -> Prompt:
         return _unique(self._wording.prompt(_PAIR, [demonstration]))

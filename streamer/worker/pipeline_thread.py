@@ -31,6 +31,10 @@ class PipelineThread:
         self._loop.call_soon_threadsafe(lambda: list(map(self._requests.put_nowait, requests)))
 
     @property
+    def draining(self) -> bool:
+        return self._pipeline.draining
+
+    @property
     def load(self) -> int:
         return self._pipeline.load + self._requests.qsize()
 

@@ -8,6 +8,7 @@ import pytest
 import streamer
 from tests.support.cluster import ROOT
 from tests.support.fakes import save_csv, shop
+from tests.support.stub_llm import error
 
 
 def test_the_documented_example_runs_inside_a_running_loop(offline, capsys):
@@ -40,3 +41,15 @@ def test_results_are_in_order_and_later_labels_win(offline, llm):
 def test_importing_the_package_imports_nothing_else():
     code = "import sys, streamer; print([name for name in ('numpy', 'pydantic') if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_an_engine_goes_on_after_an_outage(offline, llm):
+    rows, llm.respond = (
+        [{"query": "kettle", "title": "Steel kettle"}],
+        lambda ad, body: error(429, "insufficient_quota"),
+    )
+    with streamer.Engine() as engine:
+        with pytest.raises(streamer.Stop, match="Add credit"):
+            engine.label(rows)
+        llm.respond = lambda ad, body: None
+        assert engine.label(rows)[0].decided_by == "llm"

@@ -82,3 +82,11 @@ def test_pairs_that_the_llm_refuses_are_not_asked_again_and_their_number_is_boun
     engine = ToyEngine(shop(100, "seed"), rehearsal={"labels": 10})
     engine.rehearse(SimulatedLlm(picky))
     assert (engine.replica.rehearsals.count(engine.replica.prompt_key), engine.log.rehearser.due()) == ((20, 0), [])
+
+
+def test_uncertain_labels_push_no_real_outcome_out_of_the_window():
+    engine = ToyEngine(shop(60, "seed"), rehearsal={"labels": 100}, calibration={"window": 120})
+    for cases, review in ((shop(110, "fair"), None), (shop(130, "odd"), "uncertain")):
+        decisions = engine.decide(cases, SimulatedLlm(fair))
+        engine.teach(cases, [one.model_copy(update={"review": review}) for one in decisions])
+    assert (engine.replica.model.real_outcomes.total(), engine.log.rehearser.due()) == (110, [])

@@ -77,6 +77,7 @@ def test_an_unanswered_pair_counts_as_wrong_and_an_outage_stops_the_run(evaluate
     figures = evaluate("--policies", "none", "--trials", "0")["policies"]["none"]["llm"]
     assert (figures["pairs"], figures["completion_rate"]) == (40, 0.95)
     llm.respond = lambda ad, body: error(401)
+    assert evaluate("--policies", "none", "--trials", "0")["policies"]["none"]["llm"] == figures
     with pytest.raises(Stop, match="bad_key"):
         evaluate("--policies", "knn")
 

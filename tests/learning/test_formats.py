@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from streamer.evidence.database import Database
 from streamer.learning.ledger import Ledger, Place
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import read_update
@@ -49,3 +50,14 @@ def test_the_ledger(tmp_path):
     restore("ledger.sql", tmp_path / "ledger")
     ledger = Ledger(tmp_path / "ledger", "topics", timedelta(days=7))
     assert (ledger.find(["e0"]), ledger.offsets) == ([Place(2, 41)], {2: 42})
+
+
+def test_such_a_date_is_mended_in_a_checkpoints_pool_too(tmp_path):
+    restore("checkpoint.sql", tmp_path / "checkpoint.sqlite")
+    with closing(Database(tmp_path / "checkpoint.sqlite")) as db:
+        [(slot, key, outcome, body)] = db.verified("SELECT * FROM records LIMIT 1")
+        record = json.loads(body)
+        record["judgment"]["version"] = record["stated"]["version"] = [9_000_000, 5_000, 0, 0]
+        db.put("records", slot, key, outcome, json.dumps(record).encode())
+        db.commit()
+    assert Replica(Settings(), 4, "generation", "topic", tmp_path).pool.get(key).labeled_at_us == 5_000_000

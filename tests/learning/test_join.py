@@ -232,3 +232,10 @@ def test_a_confident_mistake_earns_little(probability, truth, expected):
     counts = {"prompt_tokens": 1, "completion_tokens": 1}
     answer = Answer(model="m", prompt_version="p", label="relevant", probability=probability, **counts)
     assert rewards(answer, truth) == pytest.approx(expected)
+
+
+def test_a_waiting_record_that_is_rewritten_after_its_demonstration_came_waits_no_longer():
+    waiting = Learner(seeded=False).take([decisions()[0], label(0, "relevant")]).log[-1]
+    replica = Learner().replica
+    replica.apply([waiting._replace(offset=replica.offset)])
+    assert replica.records.no_longer_waiting(9) == ["e0"]

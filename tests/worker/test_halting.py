@@ -1,10 +1,13 @@
 """A burst of bad records passes, and a bad deployment stops."""
 
+import pytest
+
 from streamer.errors import Reject
 from streamer.settings import Settings
 from streamer.worker.labeler.halting import HaltRule
 from tests.support.checks import CLEAN, audit
 from tests.support.cluster import event, events
+from tests.support.fakes import SimulatedLlm, ToyEngine, shop
 from tests.support.stub_llm import completion, error
 from tests.support.waiting import until
 
@@ -13,11 +16,11 @@ BAD = Reject("invalid", "")
 
 def test_a_share_that_the_user_set_halts_on_most_recent_events_and_not_on_a_steady_trickle():
     rule = HaltRule(Settings(worker={"max_failure_share": 0.5}), "topic")
-    assert not rule.objection([BAD, None, None] * 1_000)
+    assert not rule.halt_reason([BAD, None, None] * 1_000)
     rule.record([BAD] * 50)
-    assert rule.objection([BAD])
-    assert not rule.objection([None] * 100 + [BAD])
-    assert not HaltRule(Settings(worker={"max_failure_share": 1}), "topic").objection([BAD] * 1_000)
+    assert rule.halt_reason([BAD])
+    assert not rule.halt_reason([None] * 100 + [BAD])
+    assert not HaltRule(Settings(worker={"max_failure_share": 1}), "topic").halt_reason([BAD] * 1_000)
 
 
 def test_bursts_pass_a_worker_that_has_labelled_even_after_a_restart_and_wrong_fields_do_not(cluster, llm):
@@ -73,3 +76,11 @@ def test_an_llm_that_refuses_everything_halts_the_worker_until_it_answers(cluste
     llm.respond = lambda ad, body: None
     until(cluster.all_committed)
     assert (audit(cluster), cluster.dead_letters(), worker.metric("halted")) == (CLEAN, [], 0)
+
+
+@pytest.mark.parametrize("change", [{"selection": {"per_label": 8}}, {"llm": {"base_url": "http://127.0.0.1:9/small"}}])
+def test_larger_prompts_or_another_server_are_not_known_to_be_good(change):
+    before, after = (HaltRule(Settings(**sections), "topic") for sections in ({}, change))
+    before.learn_from(ToyEngine([]).decide(shop(1, "e"), SimulatedLlm(lambda *_: 0.7)))
+    after.learn(before.known_good)
+    assert [bool(rule.halt_reason([Reject("too_long", "")] * 100)) for rule in (before, after)] == [False, True]

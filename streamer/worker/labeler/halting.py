@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from streamer.errors import Reject
-from streamer.llm.prompt import wording_for
+from streamer.llm.prompt import prompt_key_for
 from streamer.records.decisions import Decision
 from streamer.records.pairs import digest
 from streamer.settings import Settings
@@ -24,7 +24,11 @@ class HaltRule:
         self.share = settings.worker.max_failure_share
         fields = (f"{name}={path}" for name, path in sorted(settings.input.fields.items()))
         self._input = f"{KNOWN_GOOD_PREFIX}input/{digest(topic, *fields)}"
-        self._llm = f"{KNOWN_GOOD_PREFIX}llm/{digest(settings.llm.model_name, wording_for(settings).version)}"
+        # All that decides whether the server takes a prompt.
+        llm, selection = settings.llm, settings.selection
+        server = llm.base_url and (llm.base_url.host, llm.base_url.port, llm.base_url.path)
+        shape = llm.backend, server, llm.max_tokens, selection.per_label, selection.policy == "none"
+        self._llm = f"{KNOWN_GOOD_PREFIX}llm/{digest(prompt_key_for(settings), str(shape))}"
         self.known_good: frozenset[str] = frozenset()  # keys of the settings that have given a label
         self._recent: deque[Reject | None] = deque(maxlen=WINDOW)
 
@@ -35,7 +39,7 @@ class HaltRule:
         for decision in decisions if len(self.known_good) < 2 else ():
             self.learn([self._input, self._llm] if decision.llm else [self._input])
 
-    def objection(self, failures: Sequence[Reject | None]) -> str | None:
+    def halt_reason(self, failures: Sequence[Reject | None]) -> str | None:
         """Why these outcomes, in which None is a label, may not be committed."""
         if self.share is not None:
             return self._over_the_share(failures, self.share)

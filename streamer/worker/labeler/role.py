@@ -174,7 +174,7 @@ class Labeler(Role):
             return True
         self._rule.learn(self._stored_keys)
         self._rule.learn_from(job.outcome for job in self._buffer.jobs() if isinstance(job.outcome, Decision))
-        if not (objection := self._rule.objection(failures)):
+        if not (halt_reason := self._rule.halt_reason(failures)):
             if self._halted:
                 log.info("no longer halted")
             self._halted = None
@@ -185,7 +185,7 @@ class Labeler(Role):
         elif not all(job.outcome for job in self._buffer.jobs()):
             return True  # an event that is still out may yet give a label
         if not self._halted:
-            self._halted = f"halted: {objection}"
+            self._halted = f"halted: {halt_reason}"
             log.error(self._halted)
         return True
 

@@ -52,7 +52,7 @@ class BackgroundRehearsal:
             self._out.pop(event.event_id, None)
         if finished:
             return self._rehearser.records(finished)
-        if self._may_look():
+        if self._ready_to_plan():
             if updates := self._rehearser.gather_evidence(_EVIDENCE_BATCH):
                 self._next_look = 0
                 return updates
@@ -73,11 +73,13 @@ class BackgroundRehearsal:
             return
         if isinstance(self._pipeline, str):
             yield Problem("notice", f"{remaining:,} labelled pairs cannot be rehearsed: {self._pipeline}")
+        elif self._pipeline.draining:
+            yield Problem("notice", f"{remaining:,} rehearsals wait for this worker's restart")
         else:
             outage = self._pipeline.caller.breaker.outage
             yield Problem("notice", f"rehearsing: {remaining:,} calls to go" + (f", but {outage}" if outage else ""))
 
-    def _may_look(self) -> bool:
+    def _ready_to_plan(self) -> bool:
         """Only at a model that is current, and at a pool that has stopped filling: evidence is computed once."""
         model, now = self._replica.model, time.monotonic()
         if now < self._next_look or model is self._looked_at or model.version < self._replica.offset:
