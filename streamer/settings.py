@@ -269,6 +269,11 @@ class Settings(BaseSettings):
         """How many a rehearsal makes up. The calibrator would not use more than its window."""
         return min(self.rehearsal.labels, self.calibration.window)
 
+    @property
+    def rehearsal_calls(self) -> int:
+        """At most. Only the bandit and the calibrator learn from them."""
+        return self.outcomes_wanted if self.calibration.enabled or self.selection.policy == "bandit" else 0
+
     def changed(self, **sections: Mapping[str, Any]) -> Self:
         """A copy with other values for some keys. None leaves a key as it is."""
         changed = {}

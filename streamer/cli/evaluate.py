@@ -1,6 +1,8 @@
 """`streamer evaluate`"""
 
 import asyncio
+import shlex
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -101,6 +103,13 @@ def evaluate(
     with JobProgress() as progress:
         report = asyncio.run(evaluation.write(out, cache or out / "answers.sqlite", progress))
     _show(report, out)
+    if judged:
+        reading = [f"--column={one}" for one in column or ()] + [f"--label-value={one}" for one in label_value or ()]
+        others = {"date-format": date_format, "sheet": sheet, "encoding": None if encoding == "utf-8-sig" else encoding}
+        reading += [f"--{name}={value}" for name, value in others.items() if value]
+        kept = f"--config={out / 'deploy.toml'}", f"--cache={cache or out / 'answers.sqlite'}"
+        command = ["streamer", "label", "FILE", f"--labels={judged}", "--out=labelled.xlsx", *kept, *reading]
+        stdout.print(f"Next: {shlex.join(command)}", soft_wrap=True)
 
 
 def _show_cost(evaluation: "Evaluation", model: str) -> None:
@@ -125,11 +134,12 @@ def _show(report: dict[str, Any], out: Path) -> None:
     verdict = Grid(Column(style="bold"), Column(), box=None, show_header=False, pad_edge=False)
     for heading, text in verdict_lines(report):
         verdict.add_row(printable(heading), text)
-    policies = Grid("policy", "LLM's own", "less KNN", "final", "less KNN", box=None, pad_edge=False)
+    against = ["against knn"] * ("knn" in report["policies"])
+    policies = Grid("policy", "LLM's own", *against, "final", *against, box=None, pad_edge=False)
     for name, row in (report["baselines"] | report["policies"]).items():
         answers = [row.get(answer, {}) for answer in ("llm", "final")]
-        cells = (cell for one in answers for cell in (percent(one.get("accuracy")), versus(one.get("versus_knn"))))
-        policies.add_row(printable(name), *cells)
+        cells = ([percent(one.get("accuracy")), versus(one.get("versus_knn"))][: 1 + len(against)] for one in answers)
+        policies.add_row(printable(name), *chain.from_iterable(cells))
     headings = "calibration.threshold", "accuracy", "irrelevant: recall", "precision", "ads flagged"
     thresholds = Grid(*headings, box=None, pad_edge=False)
     for row in report["verdict"]["thresholds"]:

@@ -18,7 +18,7 @@ from streamer.cli.common import (
     warn,
 )
 from streamer.cli.progress import JobProgress
-from streamer.errors import Stop
+from streamer.errors import Stop, counted
 from streamer.records.pairs import LABELS
 
 
@@ -48,11 +48,11 @@ def label(
         summary = label_file(settings, file, labels, out, layout, cache, dry_run=dry_run, on_progress=progress)
     warn(summary.notes)
     if summary.cost:
-        stdout.print(f"{summary.rows.total():,} rows would take at most {summary.cost}.", soft_wrap=True)
+        stdout.print(f"{counted(summary.rows.total(), 'row')} would take at most {summary.cost}.", soft_wrap=True)
         return
     counts = ", ".join(f"{summary.rows[label]:,} {label}" for label in LABELS)
     stdout.print(f"Wrote {out}: {counts}. This run made {summary.bill}.", soft_wrap=True)
     if failed := summary.rows["failed"]:
         if failed == summary.rows.total():
             raise Stop(f"no row got a label. Each has its reason in {out}.")
-        warn([f"{failed:,} rows got no label. Each has its reason in the last column."])
+        warn([f"{counted(failed, 'row')} got no label. The last column says why."])

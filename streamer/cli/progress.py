@@ -33,12 +33,15 @@ class JobProgress:
         self._bar.update(self._task, completed=done, total=total or None, bill=bill)
         if not stderr.is_terminal and time.monotonic() > self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
-            left = timedelta(seconds=round(self._bar.tasks[0].time_remaining or 0))
-            stderr.print(f"{stage}: {done:,} of {total:,}, {left} left · {bill}")
+            seconds = self._bar.tasks[0].time_remaining
+            left = f", {timedelta(seconds=round(seconds))} left" if seconds else ""
+            stderr.print(f"{stage}: {done:,} of {total:,}{left} · {bill}")
 
     def __enter__(self) -> Self:
         self._bar.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._bar.stop()
+        if kind is KeyboardInterrupt:
+            stderr.print("Interrupted. The answers so far are kept: run this again to resume.")

@@ -21,7 +21,7 @@ from streamer.cli.common import (
     stderr,
     warn,
 )
-from streamer.errors import Reject, Stop
+from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input
 from streamer.files.table import Table
 from streamer.kafka.sender import Sender
@@ -109,6 +109,6 @@ def _report(counts: Counter[str], table: Table, summary: str) -> None:
             style="yellow",
         )
     if counts["bad"]:
-        raise Stop(f"{counts['bad']:,} bad rows, listed above, were not sent. Fix them, and send only those.")
+        raise Stop(f"did not send {counted(counts['bad'], 'bad row')}, listed above. Fix and send only those.")
     if not counts["good"]:
         raise Stop(f"{table.path} has no rows.")

@@ -18,7 +18,7 @@ from streamer.engine.results import Result, as_repeat, result_of
 from streamer.errors import Reject, Stop
 from streamer.files.cells import RecordMaker, UnknownLabel, field_value, pair_of
 from streamer.files.judged import standing
-from streamer.files.layout import Layout
+from streamer.files.layout import Layout, missing_fields
 from streamer.files.rows import is_filled
 from streamer.llm.account import Account
 from streamer.records.events import ExpertLabel
@@ -65,7 +65,7 @@ class Engine:
     def learn(self, rows: Rows) -> None:
         """Adds rows that have a `label`, and rehearses them. A pair that is given again takes its newer label."""
         maker, labels = RecordMaker(Layout(), from_spreadsheet=False), []
-        for number, fields in enumerate(map(_fields, _mappings(rows))):
+        for number, fields in enumerate(map(_fields, _mappings(rows, labelled=True))):
             try:
                 labels.append(maker.make(ExpertLabel, fields))
             except Reject as error:
@@ -109,12 +109,15 @@ class Engine:
             future.cancel()  # after an interrupt, calls must not go on unseen
 
 
-def _mappings(rows: Any) -> Rows:
+def _mappings(rows: Any, *, labelled: bool = False) -> Rows:
     if hasattr(rows, "columns"):
-        return list(rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records"))
+        rows = rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records")
     listed = list(rows)
     if not all(isinstance(row, Mapping) for row in listed):
         raise Stop("give a list of mappings, such as [{'query': 'kettle', 'title': 'Steel kettle'}], or a DataFrame.")
+    columns = list(dict.fromkeys(column for row in listed for column in row))
+    if listed and (missing := missing_fields(Layout().sources(columns), labelled=labelled)):
+        raise Stop(f"the rows have no column for {' or '.join(missing)}. Rename yours, which are {columns[:30]}.")
     return listed
 
 

@@ -47,7 +47,7 @@ class Rehearser:
     def due(self) -> list[Event]:
         """The pairs to ask about, so that the present LLM and prompt have `rehearsal.labels` outcomes."""
         key = self._replica.prompt_key
-        lacking = self._settings.outcomes_wanted - self._replica.model.real_outcomes[key]
+        lacking = self._settings.rehearsal_calls - self._replica.model.real_outcomes[key]
         asked, answered = self._replica.rehearsals.count(key)
         members = self._members(key, min(lacking - answered, _MOST_TRIES_PER_OUTCOME * lacking - asked))
         return [Event(event_id=member.id, query=member.query, ad=Ad(title=member.ad)) for member in members]

@@ -65,7 +65,7 @@ class Contender:
 
     def decisions(self, split: Split) -> int:
         own = split.from_source(self.source)
-        rehearsals = min(len(own.pool), self.settings.outcomes_wanted) * split.rehearsed
+        rehearsals = min(len(own.pool), self.settings.rehearsal_calls) * split.rehearsed
         return rehearsals + len(own.trials) * own.epochs + len(own.test)
 
     def cost(self, splits: Sequence[Split]) -> Cost:

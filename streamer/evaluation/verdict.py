@@ -26,7 +26,7 @@ class Verdict:
     def __init__(self, test: Sequence[Case], runs: Mapping[str, Run], settings: Settings) -> None:
         self._test, self._runs, self._settings = test, runs, settings
         self._answers = {name: answers_of(zip(test, run.test, strict=True)) for name, run in runs.items()}
-        self.policy = self._choose()
+        self.policy, self._reason = self._choose()
 
     def figures(self) -> dict[str, Any]:
         final = [guess for guess in self._answers[self.policy]["final"] if guess]
@@ -34,6 +34,7 @@ class Verdict:
         harms = calibration and calibration["high"] < 0 and self._settings.calibration.threshold == 0.5
         return {
             "policy": self.policy,
+            "reason": self._reason,
             "accuracy": accuracy_interval(final),
             "irrelevant": of_irrelevant(final),
             "unanswered": sum(guess.label is None for guess in final),
@@ -57,15 +58,17 @@ class Verdict:
             "million_pairs": million_pairs(other, settings),
         }
 
-    def _choose(self) -> str:
+    def _choose(self) -> tuple[str, str | None]:
         """The configured policy, unless another is shown to be better, or no demonstrations to be as good."""
         deployable = [name for name in self._runs if name in get_args(PolicyName)] or list(self._runs)[:1]
         chosen = self._settings.selection.policy if self._settings.selection.policy in deployable else deployable[-1]
         gains = {name: gain for name in deployable if (gain := self._gain((name, "final"), (chosen, "final")))}
         if better := [name for name, gain in gains.items() if gain["low"] > 0]:
-            return max(better, key=lambda name: gains[name]["difference"])
+            return max(better, key=lambda name: gains[name]["difference"]), f"its final answers beat {chosen}'s"
         enough = len(self._test) >= 3 / _NEGLIGIBLE  # by the rule of three: fewer can all agree by chance
-        return "none" if enough and "none" in gains and gains["none"]["low"] > -_NEGLIGIBLE else chosen
+        if enough and chosen != "none" and "none" in gains and gains["none"]["low"] > -_NEGLIGIBLE:
+            return "none", "prompts with no examples do as well, and cost less"
+        return chosen, None
 
     def _gain(self, ours: tuple[str, str], theirs: tuple[str, str]) -> dict[str, Any] | None:
         if ours[0] not in self._answers or theirs[0] not in self._answers:

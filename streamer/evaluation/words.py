@@ -41,7 +41,8 @@ def verdict_lines(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         said = f"{_accuracy(other['accuracy'])}. {_finding(other['final']) if other['final'] else ''}"
         lines.append((f"With {other['name']}", f"{said} A million pairs: {_price(other['million_pairs'])}"))
     off = "" if verdict["calibrate"] else ", and calibration.enabled = false"
-    lines.append(("Deploy", f'selection.policy = "{verdict["policy"]}"{off}. The settings are in deploy.toml.'))
+    why = f" ({verdict['reason']})" if verdict["reason"] else ""
+    lines.append(("Deploy", f'selection.policy = "{verdict["policy"]}"{why}{off}. The settings are in deploy.toml.'))
     return [*lines, ("Method", _method(setup))]
 
 
@@ -57,9 +58,9 @@ def _finding(gain: Mapping[str, Any]) -> str:
     size = f"{100 * gain['difference']:+.1f} points ({100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})"
     match gain["finding"]:
         case "gain":
-            return f"Better, by {size}."
+            return f"Better: {size}."
         case "loss":
-            return f"Worse, by {size}."
+            return f"Worse: {size}."
         case "none":
             return f"No difference to speak of: {size}."
     return f"Too few labels to tell: {size}. About {gain['pairs_needed']:,} would show a difference worth having."

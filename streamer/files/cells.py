@@ -10,7 +10,7 @@ import pydantic_core
 
 from streamer.errors import Reject
 from streamer.files.dates import read_date
-from streamer.files.layout import RETRACT, TEXT_FIELDS, Layout
+from streamer.files.layout import RETRACT, TEXT_FIELDS, Layout, missing_fields
 from streamer.files.rows import is_filled
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.pairs import Pair, normalise
@@ -21,6 +21,8 @@ Input = TypeVar("Input", Event, ExpertLabel)
 _LABEL_WORDS = {"relevant": "relevant", "irrelevant": "irrelevant", "not relevant": "irrelevant"}
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|gesamt|gesamtergebnis|summe|totale)( ?[:(–-].*)?", re.IGNORECASE)
 _NO_TEXT = re.compile(r"[\s–—-]*")
+_NEGATIVE = re.compile(r"[0nf-]|bad|poor|irr|un", re.IGNORECASE)
+_SPREADSHEET_ERRORS = ("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#ERROR!")
 _ROUNDED_FROM = 1e15
 
 
@@ -31,8 +33,20 @@ class Unlabelled(Reject):
 
 class UnknownLabel(Reject):
     def __init__(self, value: str) -> None:
-        super().__init__("invalid", f"label: '{value}' is unknown; add --label-value '{value}=relevant' or =irrelevant")
+        super().__init__("invalid", f"label: '{value}' is unknown; say what it means, as in {likely_meaning(value)}")
         self.value = value
+
+
+def likely_meaning(value: str) -> str:
+    return f"--label-value '{value}={'irrelevant' if _NEGATIVE.match(value) else 'relevant'}'"
+
+
+def without_errors(name: str, values: list[Any]) -> list[Any]:
+    """A failed lookup or formula is no text to judge."""
+    errors = [value for value in values if name in TEXT_FIELDS and value in _SPREADSHEET_ERRORS]
+    if errors and name in ("query", "ad", "title"):
+        raise Reject("invalid", f"{name}: the cell holds a spreadsheet's error, {errors[0]}")
+    return [value for value in values if value not in errors]
 
 
 def is_total(cells: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
@@ -62,6 +76,8 @@ def field_value(name: str, values: Sequence[Any]) -> Any:
 def pair_of(fields: Mapping[str, Any]) -> Pair:
     """No field but the texts can spoil it."""
     texts = {name: fields[name] for name in TEXT_FIELDS if name in fields}
+    if missing := missing_fields(texts, labelled=False):
+        raise Reject("invalid", f"{missing[0]}: it is empty")
     return validate(Event, nest(texts) | {"event_id": "-"}).pair
 
 
@@ -73,12 +89,14 @@ class RecordMaker:
 
     def make(self, kind: type[Input], fields: Mapping[str, Any]) -> Input:
         flat = dict(fields)
-        if self._from_spreadsheet:
-            flat["event_id"] = _repaired_id(flat.get("event_id"))
+        if self._from_spreadsheet and "event_id" in flat:
+            flat["event_id"] = _repaired_id(flat["event_id"])
         if kind is ExpertLabel:
             flat["label"] = self._label(flat)
             if isinstance(flat.get("labeled_at"), str):
                 flat["labeled_at"] = read_date(flat["labeled_at"].strip(), self._date_format)
+        if missing := missing_fields(flat, labelled=kind is ExpertLabel):
+            raise Reject("invalid", f"{missing[0]}: it is empty")
         record = validate(kind, with_id(nest(flat)))
         decode(record.to_json())  # the worker's own limits
         return record

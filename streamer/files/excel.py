@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from datetime import date, time
+from datetime import date, datetime, time
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from streamer.files.rows import LINES_ABOVE_HEADER, RawRow, distinct_names, firs
 _MAX_CELL_CHARS = 32_767
 _MAX_UNPACKED_BYTES = 4 << 30
 _EXACT_DIGITS = 15
+_UNCALCULATED = re.compile(rb'<c(?![^>]* t="str")[^>]*><f>[^<]*</f>(<v ?/>|<v></v>|</c>)')
 
 warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it does not keep
 
@@ -32,7 +33,10 @@ def excel_rows(path: Path, layout: Layout) -> Iterator[RawRow]:
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
                 raise Stop(f"{path} unpacks to over {_MAX_UNPACKED_BYTES >> 30} GiB. Save it as CSV.")
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            # A workbook that a script wrote has no values for its formulas. Their text is better than a blank.
+            sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+            calculated = not any(_UNCALCULATED.search(archive.open(name).read(1 << 20)) for name in sheets)
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=calculated)) as book:
             yield from _rows(_sheet(book, path, layout), layout)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise Stop(f"cannot read {path} as a workbook ({error}). Save it as .xlsx, with no password.") from None
@@ -60,7 +64,9 @@ def _shown(cell: Any) -> Any:
         return unescape(cell.value)
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format):  # as for 007, and for postcodes
         return str(cell.value).zfill(len(cell.number_format))
-    return cell.value
+    if isinstance(cell.value, datetime) and cell.value.time() == time() and "h" not in cell.number_format.lower():
+        return cell.value.date()
+    return getattr(cell.value, "text", cell.value)  # of an array formula
 
 
 def _rows(sheet: Any, layout: Layout) -> Iterator[RawRow]:

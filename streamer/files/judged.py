@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import NamedTuple
 
-from streamer.errors import Stop
+from streamer.errors import Stop, counted
 from streamer.files.table import Table
 from streamer.records.events import ExpertLabel
 
@@ -25,7 +25,7 @@ def read_judged(table: Table) -> Judged:
         raise Stop(f"{table.path} has no labelled pairs.")
     notes = table.notes
     if passed := next(unlabelled):
-        notes.append(f"{table.path}: passed over {passed:,} rows with no label.")
+        notes.append(f"{table.path}: passed over {counted(passed, 'row')} with no label.")
     return Judged(labels, notes)
 
 

@@ -77,6 +77,14 @@ def _matching(name: str, headings: Sequence[str]) -> list[str]:
     return found or (list(headings[int(name) - 1 : int(name)]) if name.isdecimal() and int(name) else [])
 
 
+def missing_fields(found: Collection[str], *, labelled: bool) -> list[str]:
+    """A label may name its pair by `event_id` alone."""
+    texts = ["query"] * ("query" not in found) + ["title"] * set(TEXT_FIELDS[1:]).isdisjoint(found)
+    if not labelled:
+        return texts
+    return ([] if len(texts) == 2 and "event_id" in found else texts) + ["label"] * ("label" not in found)
+
+
 def advice(missing: Sequence[str], headings: Sequence[str], used: Collection[str]) -> str:
     """The columns found, and options that would map them."""
     free, guesses = [heading for heading in headings if heading not in used], {}
@@ -89,4 +97,4 @@ def advice(missing: Sequence[str], headings: Sequence[str], used: Collection[str
     if used:
         return text
     numbered = " ".join(f"--column {name}={number}" for number, name in enumerate(missing, 1))
-    return f"{text}\nIf it has no header, give their numbers: {numbered}\nIf it is not UTF-8, give --encoding."
+    return f"{text}\nIf it has no header, give their numbers: {numbered}"

@@ -7,12 +7,21 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamer.errors import Reject, Stop
-from streamer.files.cells import Input, RecordMaker, UnknownLabel, Unlabelled, field_value, is_total
+from streamer.errors import Reject, Stop, counted
+from streamer.files.cells import (
+    Input,
+    RecordMaker,
+    UnknownLabel,
+    Unlabelled,
+    field_value,
+    is_total,
+    likely_meaning,
+    without_errors,
+)
 from streamer.files.delimited import delimited_rows
 from streamer.files.json_rows import json_rows
-from streamer.files.layout import TEXT_FIELDS, Layout, advice
-from streamer.files.rows import RawRow, heading_of, is_filled
+from streamer.files.layout import Layout, advice, missing_fields
+from streamer.files.rows import RawRow, heading_of, is_filled, undecoded
 from streamer.records.events import ExpertLabel
 
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -85,11 +94,11 @@ class Table:
         unknown = Counter(error.value for _, error in bad if isinstance(error, UnknownLabel))
         if unknown.total() > 20:
             values = ", ".join(f"{value!r} ({count:,})" for value, count in unknown.most_common(12))
-            advised = f"--label-value '{next(iter(unknown))}=relevant', or =irrelevant"
+            advised = " ".join(map(likely_meaning, list(unknown)[:4]))
             raise Stop(f"{self.path} has labels that are unknown: {values}. Say what each means, as in {advised}.")
         if bad:
             listed = "".join(f"\n{self.path}:{line}: {error}" for line, error in bad[:20])
-            raise Stop(f"{self.path} has {len(bad):,} bad rows:{listed}")
+            raise Stop(f"{self.path} has {counted(len(bad), 'bad row')}:{listed}")
 
     def estimate_rows(self) -> int | None:
         """For a progress bar, from the length of the first lines."""
@@ -118,18 +127,16 @@ class Table:
         """A missing or mistyped column must stop us before any row is used."""
         if not headings:
             return
+        if "\0" in heading_of(headings[0]):
+            raise Stop(f"{self.path} is not UTF-8. Give --encoding: utf-16 is what Excel calls Unicode text.")
         self.absent_columns, sources = self.layout.absent(headings), self._sources(tuple(headings))
         if self.absent_columns and not self._shares_layout:
             listed = ", ".join(repr(heading_of(name)[:40]) for name in headings[:30])
             raise Stop(f"{self.path} has no column '{min(self.absent_columns)}'. It has: {listed}.")
-        missing = ["query"] * ("query" not in sources) + ["title"] * sources.keys().isdisjoint(TEXT_FIELDS[1:])
-        if labelled:
-            missing = ([] if len(missing) == 2 and "event_id" in sources else missing) + ["label"] * (
-                "label" not in sources
-            )
-        if missing:
+        if missing := missing_fields(sources, labelled=labelled):
             used = {name for names in sources.values() for name in names}
             how = advice(missing, [heading_of(name) for name in headings if heading_of(name)], used)
+            how += "\nIt is not UTF-8: give --encoding, such as cp1252." if undecoded(headings) else ""
             raise Stop(f"{self.path} has no column for {' or '.join(missing)}. {how}")
 
     def _find_sources(self, headings: tuple[str, ...]) -> dict[str, list[str]]:
@@ -145,6 +152,8 @@ class Table:
                 values = [raw.cells[column] for column in columns if is_filled(raw.cells[column])]
                 if len(values) > max(1, len(self.layout.columns.get(name, ()))):
                     raise Stop(f"{self.path} has two columns for '{name}'. Choose one with --column {name}=NUMBER.")
+                if self._suffix not in _JSON:
+                    values = without_errors(name, values)
                 if values:
                     fields[name] = field_value(name, values)
                 elif name == "label" and self._suffix in _JSON and raw.cells[columns[0]] is None:

@@ -75,7 +75,7 @@ class Evaluation:
 
     async def _run(self, contender: Contender, account: Account, on_progress: OnBilledProgress) -> Run:
         def advance() -> None:
-            on_progress("evaluating", min(next(self._done), self._total), self._total, account.bill())
+            on_progress("decisions", min(next(self._done), self._total), self._total, account.bill())
 
         embedder, caller = self._embedder(contender.settings.embedder), account.caller(contender.settings)
         return Run.of_all([await run(contender, split, embedder, caller, advance) for split in self._splits])

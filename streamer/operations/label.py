@@ -78,7 +78,8 @@ def label_file(
             if judged_table and (absent := table.absent_columns & judged_table.absent_columns):
                 raise Stop(f"--column: neither {file} nor {labels} has a column '{min(absent)}'.")
             if dry_run:
-                return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=job.cost())
+                cost = job.cost()
+                return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=cost)
             await job.decide()
             job.write(out)
             return Summary(job.summary.rows, notes + job.summary.notes, account.bill())
@@ -121,7 +122,11 @@ class LabelJob:
         for stretch in self._results.stretches(_STRETCH):
             asked = [pair for pair, needed in stretch if needed and pair.hash not in known]
             calls, sample = calls + len(asked), sample + asked[:: 1 + len(asked) // 100]
-        calls += min(len(judged), self._settings.outcomes_wanted) if calls else 0
+        if rehearsals := min(len(judged), self._settings.rehearsal_calls) if calls else 0:
+            self.summary.notes.append(
+                f"{rehearsals:,} of the calls rehearse judged pairs; rehearsal.labels limits those."
+            )
+        calls += rehearsals
         return estimate(self._settings, sample, list(judged.values()), calls)
 
     async def decide(self) -> None:

@@ -105,4 +105,4 @@ def test_a_job_that_cannot_succeed_is_refused_before_any_call(label, llm, option
 
 def test_a_column_may_be_named_for_one_file_alone(label):
     Path("other.csv").write_text("Term,title\nkettle,Steel kettle")
-    assert "1 rows would take" in label("--column=query=Term", "--dry-run", file="other.csv")
+    assert "1 row would take" in label("--column=query=Term", "--dry-run", file="other.csv")

@@ -27,12 +27,14 @@ def test_results_are_in_order_and_later_labels_win(offline, llm):
     with streamer.Engine({"rehearsal": {"labels": 0}}, cache="answers.sqlite") as engine:
         results = engine.label([kettle, {"query": "kettle", "title": float("nan")}, kettle])
         assert [result.decided_by for result in results] == ["llm", None, "cache"]
-        assert results[1].error.startswith("invalid: ad")
+        assert results[1].error.startswith("invalid: title")
         for label in ("relevant", "irrelevant"):
             engine.learn([kettle | {"label": label}])
             assert engine.label([kettle]) == [streamer.Result(label, label == "relevant", "expert")]
         with pytest.raises(streamer.Stop, match="row 1: label"):
             engine.learn([kettle | {"label": "relevant"}, kettle | {"label": "maybe"}])
+        with pytest.raises(streamer.Stop, match=r"no column for title.*Headline"):
+            engine.label([{"query": "kettle", "Headline": "Steel kettle"}])
         assert (engine.label([]), llm.asked) == ([], ["Steel kettle"])
     with pytest.raises(streamer.Stop, match="closed"):
         engine.label([kettle])

@@ -103,7 +103,7 @@ def test_one_file_gives_a_verdict_every_pair_and_settings_and_is_not_paid_for_tw
     report, pairs = json.loads(Path("report/report.json").read_text()), read_csv("report/pairs.csv")
     verdict, policy = report["verdict"], report["verdict"]["policy"]
     assert f"Accuracy {verdict['accuracy']['estimate']:.1%} agree" in said
-    assert all(text in said for text in ("Calibration Better, by", "With other.toml", "About 200.00", "in 5 folds"))
+    assert all(text in said for text in ("Calibration Better:", "With other.toml", "About 200.00", "in 5 folds"))
     assert sorted(row["ad"] for row in pairs) == sorted(truths)
     assert verdict["accuracy"]["estimate"] == np.mean([row[f"{policy}_label"] == row["expert"] for row in pairs])
     flagged = [row["expert"] == "irrelevant" for row in pairs if row[f"{policy}_label"] == "irrelevant"]

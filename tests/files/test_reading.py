@@ -2,7 +2,7 @@
 
 import csv
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import openpyxl
@@ -108,7 +108,7 @@ def test_every_bad_row_is_reported_by_its_line(table):
     )
     rows = dict(table(text).records(ExpertLabel))
     assert isinstance(rows.pop(2), ExpertLabel)
-    causes = {4: "ad: ", 5: "--label-value 'maybe=relevant'", 6: "more cells", 7: "label: ", 8: "quotes"}
+    causes = {4: "title: ", 5: "--label-value 'maybe=relevant'", 6: "more cells", 7: "label: ", 8: "quotes"}
     assert rows.keys() == causes.keys()
     assert all(cause in str(rows[line]) for line, cause in causes.items())
 
@@ -250,7 +250,20 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
 def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_over_aloud(table):
     text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
     labels, (note,) = read_judged(table(text))
-    assert ([(one.ad.title, one.label) for one in labels], "1 rows" in note) == (
+    assert ([(one.ad.title, one.label) for one in labels], "1 row " in note) == (
         [("a", "irrelevant"), ("b", "relevant")],
         True,
     )
+
+
+def test_a_spreadsheets_leftovers_are_named_and_not_judged(table, tmp_path):
+    rows = dict(table("query,title,description\n#NAME?,a,\nq,a,#N/A").records(Event))
+    assert ("spreadsheet's error" in str(rows[2]), rows[3].ad.text) == (True, "a")
+    with pytest.raises(Stop, match="--encoding: utf-16"):
+        read(table(CLEAN, saved_as="utf-16"))
+    book = openpyxl.Workbook()
+    for row in (["query", "title", "sum", "day"], ["q", "a", "=1+1", date(2025, 3, 4)]):
+        book.active.append(row)
+    book.save(tmp_path / "uncalculated.xlsx")
+    (row,) = Table(tmp_path / "uncalculated.xlsx", Layout()).rows()
+    assert (row.raw.cells["sum"], row.raw.cells["day"]) == ("=1+1", date(2025, 3, 4))

@@ -40,7 +40,7 @@ class Traffic:
             self._board.say(f"Seeding the pool with {len(seeds):,} pairs. The first run downloads the models.")
             while self._board.pool < len(seeds):
                 self._watch(0.2)
-            wanted = min(len({seed.pair.hash for seed in seeds if seed.pair}), self._settings.outcomes_wanted)
+            wanted = min(len({seed.pair.hash for seed in seeds if seed.pair}), self._settings.rehearsal_calls)
             self._board.say(f"Rehearsing {wanted} of them, which trains the bandit and the calibrator.")
             while self._board.rehearsed < wanted and (self._board.rehearsals_due or not self._board.rehearsed):
                 self._watch(0.2)
