@@ -43,7 +43,7 @@ def ledger(decisions: int = 10_000_000):
 
 
 def learner(decisions: int = 500_000):
-    """How fast the one learner reads decisions of 2 KB. It takes no label until it has read them all."""
+    """With no ledger: the time from its election to its first label, and how fast it reads decisions of 2 KB."""
     with broker() as address, rig(address, partitions=6) as made:
         for first in range(0, decisions, 10_000):
             made.send(
@@ -53,8 +53,10 @@ def learner(decisions: int = 500_000):
         worker = made.worker(role="learner", real=False)
         worker.reaches("learner_active", 1)
         with Stopwatch() as reading:
-            worker.reaches("pool_size", 1)
-        yield {"decisions_a_second": decisions / reading.seconds}
+            with Stopwatch() as first:
+                worker.reaches("pool_size", 1)
+            worker.reaches("expert_labels_total", 1)
+        yield {"first_label_seconds": first.seconds, "decisions_a_second": decisions / reading.seconds}
 
 
 def repeats(sizes: str = "3000,30000"):

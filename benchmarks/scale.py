@@ -26,7 +26,7 @@ from tests.support.waiting import until
 
 _CHUNK = 5_000
 _TARGETS = 1_024
-_BATCH = 8  # as in the worker
+_BATCH = 16  # as in a worker that is short of CPU
 _BUILT_AT = 0.91  # of the pool: just before the index's next rebuild, when a restart is slowest
 
 

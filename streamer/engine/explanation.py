@@ -25,7 +25,7 @@ def explanation(decision: Decision, replica: Replica, embedder: Embedder, settin
         own, *vectors = embedder.embed([decision.pair, *(pair for pair, _ in known)])
         signs, overlaps = np.array([(sign(label), overlap(pair)) for pair, label in known]).T
         model, expected_sign = replica.model, 2 * replica.model.calibrator.before_asking(decision.evidence) - 1
-        candidates = Candidates(np.array(vectors), signs, overlaps)
+        candidates = Candidates.beside(own, np.array(vectors), signs, overlaps)
         rows = Features(embedder.dimension).rows(own, decision.evidence, candidates, expected_sign)
         terms = zip(rows @ model.fit.theta, settings.bandit.alpha * model.fit.confidence(rows), strict=True)
         today = {

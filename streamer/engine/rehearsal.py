@@ -75,7 +75,7 @@ class Rehearser:
         features = None
         if shown and len(shown) == len(outcome.demonstrations):
             (vectors,) = pool.vectors([member])
-            features = pack(self._features.trial_row(vectors, outcome.evidence, Candidates.of(shown, pool)))
+            features = pack(self._features.trial_row(vectors, outcome.evidence, Candidates.of(vectors, shown, pool)))
         return Rehearsal(
             pair_hash=member.pair_hash, evidence=outcome.evidence, prompt_key=key, llm=outcome.llm, features=features
         )

@@ -2,41 +2,59 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from statistics import fmean
 from typing import Self
 
 import numpy as np
 
-from streamer.embedding.vectors import Floats, joined
+from streamer.embedding.vectors import Floats, joined, unpack
 from streamer.evidence.lexical import overlap
 from streamer.evidence.pool import Exclusion, Member, Pool
 from streamer.records.decisions import Evidence
 from streamer.records.pairs import Pair, sign
 
+_BATCH = 16  # pairs, whose neighbours' vectors still fit a CPU's cache
+
 
 @dataclass(frozen=True)
 class Candidates:
-    """Possible demonstrations, a row each."""
+    """Possible demonstrations for a pair, a row each. A batch of pairs has one more axis in front."""
 
     vectors: Floats
-    signs: Floats
+    signs: Floats  # 0 marks padding
     overlaps: Floats
+    cosines: Floats  # of each candidate's query and its own ad
+    lengths: Floats  # of their sum
+    products: Floats  # of each candidate's query and ad with the pair's: (..., 2, 2)
+    similarities: Floats  # of the joined vectors
 
     @classmethod
-    def of(cls, members: Sequence[Member], pool: Pool) -> Self:
-        signs = np.array([sign(member.label) for member in members], dtype=np.float32)
-        return cls(pool.vectors(members), signs, np.array([m.overlap for m in members], dtype=np.float32))
+    def beside(cls, own: Floats, vectors: Floats, signs: Floats, overlaps: Floats) -> Self:
+        *rows, _, dimension = vectors.shape
+        texts = vectors.reshape(*rows[:-1], 2 * rows[-1], dimension)
+        products = (texts @ own.swapaxes(-1, -2)).reshape(*rows, 2, 2)
+        cosines = np.vecdot(vectors[..., 0, :], vectors[..., 1, :])
+        lengths = np.sqrt(np.vecdot(vectors, vectors).sum(axis=-1) + 2 * cosines + 1e-6)
+        own_length = np.linalg.norm(own.sum(axis=-2), axis=-1, keepdims=True) + 1e-6
+        similarities = products.sum(axis=(-1, -2)) / (lengths * own_length)
+        return cls(vectors, signs, overlaps, cosines, lengths, products, similarities)
 
-    @cached_property
-    def joined(self) -> Floats:
-        return joined(self.vectors)
+    @classmethod
+    def of(cls, own: Floats, members: Sequence[Member], pool: Pool) -> Self:
+        return cls.of_batch(own[None], [members], pool).row(0, len(members))
 
-    @cached_property
-    def cosines(self) -> Floats:
-        """How close each candidate's query is to its own ad."""
-        own: Floats = np.vecdot(self.vectors[:, 0], self.vectors[:, 1])
-        return own
+    @classmethod
+    def of_batch(cls, own: Floats, shortlists: Sequence[Sequence[Member]], pool: Pool) -> Self:
+        width, padding = max(map(len, shortlists)), (bytes(4 * pool.dimension), 0, 0.0)
+        cells: list[tuple[bytes, int, float]] = []
+        for members in shortlists:
+            cells += [(member.vectors, sign(member.label), member.overlap) for member in members]
+            cells += [padding] * (width - len(members))
+        packed, signs, overlaps = zip(*cells, strict=True) if cells else ((), (), ())
+        vectors = unpack(b"".join(packed)).reshape(len(own), width, 2, pool.dimension)
+        return cls.beside(own, vectors, *np.array([signs, overlaps], dtype=np.float32).reshape(2, len(own), width))
+
+    def row(self, number: int, size: int) -> Self:
+        return type(self)(*(values[number, :size] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -46,39 +64,45 @@ class Neighbourhood:
     vectors: Floats
     shortlist: list[Member]
     candidates: Candidates
-    similarities: Floats
     evidence: Evidence
 
 
 def neighbourhoods(
     pool: Pool, pairs: Sequence[Pair], vectors: Floats, exclusions: Sequence[Exclusion], per_label: int
 ) -> list[Neighbourhood]:
-    targets, found = joined(vectors), []
-    for row, shortlist in enumerate(pool.nearest(targets, exclusions, per_label)):
-        pair, candidates = pairs[row], Candidates.of(shortlist, pool)
-        similarities = candidates.joined @ targets[row]
-        evidence = evidence_of(pair, vectors[row], candidates, similarities)
-        found.append(Neighbourhood(pair, exclusions[row], vectors[row], shortlist, candidates, similarities, evidence))
+    found: list[Neighbourhood] = []
+    for rows in (slice(first, first + _BATCH) for first in range(0, len(pairs), _BATCH)):
+        shortlists = pool.nearest(joined(vectors[rows]), exclusions[rows], per_label)
+        batch = Candidates.of_batch(vectors[rows], shortlists, pool)
+        candidates = [batch.row(number, len(members)) for number, members in enumerate(shortlists)]
+        evidence = evidence_of(pairs[rows], vectors[rows], batch)
+        found += map(Neighbourhood, pairs[rows], exclusions[rows], vectors[rows], shortlists, candidates, evidence)
     return found
 
 
-def evidence_of(pair: Pair, vectors: Floats, neighbours: Candidates, similarities: Floats) -> Evidence:
-    """Signals of relevance that cost no LLM call. The neighbours never include the pair itself."""
-    query, ad = vectors
-    cosine, words = float(query @ ad), overlap(pair)
-    signs = neighbours.signs
+def evidence_of(pairs: Sequence[Pair], vectors: Floats, neighbours: Candidates) -> list[Evidence]:
+    """Signals of relevance that cost no LLM call, for a batch. The neighbours never include the pair itself."""
+    cosine, words = np.vecdot(vectors[:, 0], vectors[:, 1]), np.array([overlap(pair) for pair in pairs])
+    signs, products = neighbours.signs, neighbours.products
     # Experts judge ads against one query, so these weights are near 0 unless a neighbour's query is almost the same.
-    same_query = np.exp(10 * (neighbours.vectors[:, 0] @ query - 1))
-    same_both = same_query * np.exp(4 * (neighbours.vectors[:, 1] @ ad - 1))
-    relevant, irrelevant = (sorted(similarities[signs == side].tolist())[-3:] for side in (1, -1))
-    weight = same_query.sum()
+    same_query = np.exp(10 * (products[..., 0, 0] - 1)) * np.abs(signs)
+    same_both = same_query * np.exp(4 * (products[..., 1, 1] - 1))
+    weight = same_query.sum(axis=1)
     evidence = {
         "cosine": cosine,
         "overlap": words,
-        "neighbour_vote": fmean(relevant) - fmean(irrelevant) if relevant and irrelevant else 0.0,
-        "query_vote": same_query @ signs / (weight + 1),
-        "close_vote": same_both @ signs / (same_both.sum() + 0.1),
-        "cosine_gap": same_query @ (cosine - neighbours.cosines) / (weight + 0.5),
-        "overlap_gap": same_query @ (words - neighbours.overlaps) / (weight + 0.5),
+        "neighbour_vote": np.nan_to_num(_nearest_three(neighbours, 1) - _nearest_three(neighbours, -1)),
+        "query_vote": np.vecdot(same_query, signs) / (weight + 1),
+        "close_vote": np.vecdot(same_both, signs) / (same_both.sum(axis=1) + 0.1),
+        "cosine_gap": np.vecdot(same_query, cosine[:, None] - neighbours.cosines) / (weight + 0.5),
+        "overlap_gap": np.vecdot(same_query, words[:, None] - neighbours.overlaps) / (weight + 0.5),
     }
-    return {name: round(float(value), 4) for name, value in evidence.items()}
+    return [dict(zip(evidence, row, strict=True)) for row in np.column_stack(list(evidence.values())).round(4).tolist()]
+
+
+def _nearest_three(neighbours: Candidates, side: int) -> Floats:
+    """The mean similarity of that label's three nearest, or NaN where it has none."""
+    nearest = np.sort(np.where(neighbours.signs == side, neighbours.similarities, -2), axis=1)[:, -3:]
+    counts = (nearest > -2).sum(axis=1)
+    means: Floats = nearest.sum(axis=1, where=nearest > -2) / np.where(counts, counts, np.nan)
+    return means

@@ -16,7 +16,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Self
 
 import orjson
-from cachetools import FIFOCache
 
 from streamer.embedding.vectors import Floats, joined, unpack
 from streamer.evidence.database import Database
@@ -95,7 +94,7 @@ class Pool:
         self._gpu = gpu
         db.script(_SCHEMA)
         self._lock = threading.RLock()  # for all that follows
-        self._cache: FIFOCache[int, Member] = FIFOCache(_CACHED)
+        self._cache: dict[int, Member] = {}
         self._sizes: Counter[Label] = Counter(dict(db.execute("SELECT label, count(*) FROM pool GROUP BY 1")))
         self._indexes = {label: VectorIndex.exact(dimension) for label in LABELS}
 
@@ -149,23 +148,36 @@ class Pool:
         found: list[list[Member]] = [[] for _ in exclusions]
         with self._lock:
             for label, index in self._indexes.items():
-                for row, keys in enumerate(index.search(targets, count + 2)):
-                    asked, allows = count + 2, exclusions[row].allows
-                    while len(members := list(filter(allows, self.at(keys, label)))) < count and len(keys) == asked:
-                        asked *= 4
-                        (keys,) = index.search(targets[row : row + 1], asked)
+                searched = index.search(targets, count + 2)
+                self._load({key for keys in searched for key in keys[:count]})
+                for row, keys in enumerate(searched):
+                    allows, taken, asked = exclusions[row].allows, count, count + 2
+                    while len(members := list(filter(allows, self.at(keys[:taken], label)))) < count:
+                        if taken < len(keys):
+                            taken = len(keys)
+                        elif len(keys) == asked:
+                            taken = asked = 4 * asked
+                            (keys,) = index.search(targets[row : row + 1], asked)
+                        else:
+                            break
                     found[row] += members[:count]
         return found
 
     def at(self, keys: Sequence[int], label: Label) -> list[Member]:
         """The newest member of each of these pairs, where it has this label."""
         with self._lock:
-            found = {key: self._cache[key] for key in keys if key in self._cache}
-            if missing := [key.to_bytes(8, signed=True).hex() for key in keys if key not in found]:
-                for member in self._where(_NEWEST_OF_EACH, orjson.dumps(missing).decode()):
-                    key = key_of(member.pair_hash)
-                    found[key] = self._cache[key] = member
-        return [found[key] for key in keys if key in found and found[key].label == label]
+            self._load(keys)
+            return [member for member in map(self._cache.get, keys) if member and member.label == label]
+
+    def _load(self, keys: Collection[int]) -> None:
+        """Into the cache, with one query."""
+        missing = [key for key in keys if key not in self._cache]
+        if missing and len(self._cache) + len(missing) > _CACHED:
+            self._cache, missing = {}, list(keys)
+        if missing:
+            hashes = {key.to_bytes(8, signed=True).hex(): key for key in missing}
+            for member in self._where(_NEWEST_OF_EACH, orjson.dumps(list(hashes)).decode()):
+                self._cache[hashes[member.pair_hash]] = member
 
     def after(self, slot: int, label: Label, count: int) -> list[Member]:
         return self._where("label = ? AND slot > ? ORDER BY slot LIMIT ?", label, slot, count)

@@ -26,12 +26,13 @@ def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica
         changes: dict[str, object] = {"vectors": pack(vectors[record.pair]) if record.pair else None}
         if record.event_id in unfeatured:
             trial = unfeatured[record.event_id]
-            shown = Candidates(
+            own = vectors[trial.pair]
+            shown = Candidates.beside(
+                own,
                 np.array([vectors[one.pair] for one in trial.shown or ()]),
                 np.array([sign(one.label) for one in trial.shown or ()]),
                 np.array([overlap(one.pair) for one in trial.shown or ()]),
             )
-            own = vectors[trial.pair]
             evidence = trial.evidence | {"cosine": round(float(own[0] @ own[1]), 4)}  # it may be another embedder's
             row = Features(embedder.dimension).trial_row(own, evidence, shown)
             changes["trial"] = trial.model_copy(update={"features": pack(row)})

@@ -3,6 +3,7 @@
 Invariants:
 - The result depends on which labels and decisions were seen, never on their order or on repeats.
 - A record never goes back to an older label, and never loses its decision.
+- A provisional record joins no decision, and counts for nothing when its labels are merged in earnest.
 - A decision whose demonstrations are not all in the log yet waits for them, and earns its reward when they are.
 """
 
@@ -26,6 +27,7 @@ _CLOCK_SKEW_US = timedelta(days=1) // _MICROSECOND
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _FORMER_PAIRS = 4
 _COMPLETED_AT_ONCE = 128
+_NO_JUDGMENT = Judgment(label=None, version=Version(-(2**62), 0, 0, 0))
 
 Versioned = tuple[ExpertLabel, Version]
 
@@ -91,7 +93,8 @@ class Joiner:
             self._replica.records.no_longer_waiting(_COMPLETED_AT_ONCE),
         )
         before = self._replica.records.get({*labelled, *due, *(candidate.event_id for candidate in new)})
-        records, rejected, candidates = dict(before), {}, defaultdict(set)
+        records = {key: record for key, record in before.items() if not record.provisional}
+        rejected, candidates = {}, defaultdict(set)
         for candidate in (*decisions.candidates(labelled), *new):
             candidates[candidate.event_id].add(candidate)
         for key, record in before.items():
@@ -104,11 +107,36 @@ class Joiner:
                 rejected[version] = Reject("ambiguous_id", detail)
             else:
                 records[label.event_id] = self._with_label(standing, label, version)
+        for key in labelled & before.keys() - records.keys():  # a provisional label has turned out to be ambiguous
+            records[key] = Update(
+                generation=before[key].generation,
+                event_id=key,
+                judgment=_NO_JUDGMENT,
+                first_label_ms=before[key].first_label_ms,
+            )
         better = [found for key, record in records.items() if (found := self._better(record, candidates[key]))]
         for decision in decisions.load(better):
             records[decision.event_id] = _with_trial(records[decision.event_id], decision)
         changed = [record for record in self._with_demonstrations(records) if record != before.get(record.event_id)]
         return Merged(with_vectors(changed, self._embedder, self._replica), rejected)
+
+    def merge_early(self, labels: Sequence[Versioned]) -> list[Update]:
+        """For labels that `merge` will be given later, once the decisions are known.
+
+        One that names only an id may yet be ambiguous. It makes a provisional record, and changes no other kind.
+        """
+        before = self._replica.records.get({label.event_id for label, _ in labels})
+        records = dict(before)
+        for label, version in labels:
+            standing = records.get(label.event_id)
+            settled = standing if standing and not standing.provisional else None
+            if label.pair or not label.label:
+                records[label.event_id] = self._with_label(settled, label, version)
+            elif not settled:
+                merged = self._with_label(standing, label, version)
+                records[label.event_id] = merged.model_copy(update={"provisional": True})
+        changed = [record for key, record in records.items() if record != before.get(key)]
+        return with_vectors(changed, self._embedder, self._replica)
 
     def _is_ambiguous(
         self, label: ExpertLabel, version: Version, candidates: set[Candidate], record: Update | None

@@ -98,6 +98,7 @@ class Update(Record):
     former_pairs: tuple[Pair, ...] = ()  # a few that other labels gave this id, which decisions may have been shown
     trial: Trial | None = None
     rehearsal: Rehearsal | None = None
+    provisional: bool = False  # logged before its id's decisions were known. Its labels will be merged again
     vectors: bytes | None = None
 
     @property

@@ -20,12 +20,12 @@ class Bandit:
         members, candidates = neighbourhood.shortlist, neighbourhood.candidates
         if self._settings.pool_wide:
             members = distinct(members + self._best_of_pool(neighbourhood, belief), neighbourhood.exclusion)
-            candidates = Candidates.of(members, self._pool)
-        rows = self._features.rows(neighbourhood.vectors, neighbourhood.evidence, candidates, belief.expected_sign)
-        bonuses = np.zeros(len(rows))
+            candidates = Candidates.of(neighbourhood.vectors, members, self._pool)
+        inputs = neighbourhood.vectors, neighbourhood.evidence, candidates, belief.expected_sign
+        bonuses = np.zeros(len(members))
         if belief.explore and members:
-            bonuses += self._settings.alpha * belief.fit.confidence(rows)
-        scores = rows @ belief.fit.theta + bonuses
+            bonuses += self._settings.alpha * belief.fit.confidence(self._features.rows(*inputs))
+        scores = self._features.scores(belief.fit.theta, *inputs) + bonuses
         return best_last(map(Pick, members, scores.tolist(), bonuses.tolist()), self._per_label)
 
     def _best_of_pool(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Member]:

@@ -19,7 +19,9 @@ class Nearest:
     per_label: int
 
     def select(self, neighbourhood: Neighbourhood, belief: Belief) -> list[Pick]:
-        return best_last(map(Pick, neighbourhood.shortlist, neighbourhood.similarities.tolist()), self.per_label)
+        return best_last(
+            map(Pick, neighbourhood.shortlist, neighbourhood.candidates.similarities.tolist()), self.per_label
+        )
 
 
 @dataclass(frozen=True)

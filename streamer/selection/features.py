@@ -32,22 +32,37 @@ class Features:
 
     def rows(self, vectors: Floats, evidence: Evidence, candidates: Candidates, expected_sign: float) -> Floats:
         """One row for each candidate."""
-        state, actions = joined(vectors), candidates.joined
-        # Each of the candidates' two texts against each of the pair's.
-        (same_query, query_to_ad), (ad_to_query, same_ad) = (candidates.vectors @ vectors.T).transpose(1, 2, 0)
-        label, similarity, cosine = candidates.signs, actions @ state, candidates.cosines
-        ones: Floats = np.ones(len(actions))
+        state, actions = joined(vectors), candidates.vectors.sum(axis=1) / candidates.lengths[:, None]
+        rows = np.empty((len(actions), self.size), dtype=np.float32)
+        rows[:, self.state] = state
+        rows[:, self.action] = actions
+        rows[:, self.mutual] = np.clip(actions * (state * self._scale), -7, 7)
+        rows[:, self.intercept :] = self._scalars(evidence, candidates, expected_sign)
+        return rows
+
+    def scores(
+        self, theta: Floats, vectors: Floats, evidence: Evidence, candidates: Candidates, expected_sign: float
+    ) -> Floats:
+        """`rows(...) @ theta`, without building the rows."""
+        state = joined(vectors)
+        weights = (theta[self.action] + theta[self.mutual] * state * self._scale).astype(np.float32)
+        linear = (candidates.vectors.reshape(-1, self._dimension) @ weights).reshape(-1, 2).sum(
+            axis=1
+        ) / candidates.lengths
+        scalars = self._scalars(evidence, candidates, expected_sign) @ theta[self.intercept :]
+        scores: Floats = state @ theta[self.state] + linear + scalars
+        return scores
+
+    def _scalars(self, evidence: Evidence, candidates: Candidates, expected_sign: float) -> Floats:
+        (same_query, query_to_ad), (ad_to_query, same_ad) = candidates.products.transpose(1, 2, 0)
+        label, similarity, cosine = candidates.signs, candidates.similarities, candidates.cosines
+        ones: Floats = np.ones(len(label), dtype=np.float32)
         plain = [ones, similarity, same_query, cosine, label, label * cosine]
         # The first three are the same for every candidate. They explain what the LLM would say anyway.
         signed = [ones, ones * evidence["cosine"], ones * evidence["overlap"]]
         signed += [similarity, same_query, query_to_ad, ad_to_query, cosine, candidates.overlaps]
         signed += [label, label * similarity, label * same_query, label * same_ad]
-        rows = np.empty((len(actions), self.size), dtype=np.float32)
-        rows[:, self.state] = state
-        rows[:, self.action] = actions
-        rows[:, self.mutual] = np.clip(actions * (state * self._scale), -7, 7)
-        rows[:, self.intercept :] = np.array(plain + signed).T
-        return self.with_sign(rows, expected_sign)
+        return self.with_sign(np.array(plain + signed, dtype=np.float32).T, expected_sign)
 
     @staticmethod
     def with_sign(rows: Floats, expected_sign: float) -> Floats:

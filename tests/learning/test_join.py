@@ -56,6 +56,12 @@ class Learner:
         new = [Candidate.of(one, one.event_id) for one in decided]
         updates, rejected = self._joiner.merge(labels, DecisionsInMemory(self._ledger), new)
         self.rejected |= rejected
+        return self._append(updates)
+
+    def take_early(self, labels):
+        return self._append(self._joiner.merge_early(labels))
+
+    def _append(self, updates):
         entries = [Entry(len(self.log) + n, update.event_id, update.to_json()) for n, update in enumerate(updates)]
         self.log += entries
         self.replica.apply(entries)
@@ -99,6 +105,7 @@ def test_any_order_replay_and_compaction_end_in_the_final_labels_and_a_direct_so
     learner = Learner(seeded=False)
     while shuffled:
         size = rng.randint(1, 4)
+        learner.take_early([item for item in shuffled if isinstance(item, tuple) and rng.random() < 0.1])
         learner.take(shuffled[:size])
         shuffled = shuffled[size:]
     final = learner.final()
@@ -239,3 +246,12 @@ def test_a_waiting_record_that_is_rewritten_after_its_demonstration_came_waits_n
     replica = Learner().replica
     replica.apply([waiting._replace(offset=replica.offset)])
     assert replica.records.no_longer_waiting(9) == ["e0"]
+
+
+def test_a_provisional_label_joins_nothing_and_is_withdrawn_if_it_turns_out_ambiguous():
+    early = ExpertLabel(event_id="e0", label="relevant")
+    labels = [(early, version_of(early, NOW_MS + 60_000, 0, 0))]
+    learner = Learner().take_early(labels).take([decisions()[0], reused(30)])
+    assert (learner.replica.tallies["waiting"], learner.replica.pool.sizes.total()) == (1, 10)
+    assert (learner.take(labels).final()["e0"]["judgment"]["label"], len(learner.rejected)) == (None, 1)
+    assert learner.take([label(0, "relevant", day=9, whole=True)]).replica.tallies["rewarded"] == 1

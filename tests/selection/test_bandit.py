@@ -95,7 +95,7 @@ def test_the_pool_wide_search_follows_the_terms_that_are_linear_in_the_demonstra
     features, pool, theta = Features(16), engine.replica.pool, engine.replica.model.fit.theta.copy()
     theta[features.similarity + 1 :] = 0
     vectors = engine.embedder.embed([shop(1, "new")[0].event.pair])[0]
-    everyone = Candidates.of(pool.after(-1, "relevant", 1_000), pool)
+    everyone = Candidates.of(vectors, pool.after(-1, "relevant", 1_000), pool)
     scores = features.rows(vectors, {"cosine": 0, "overlap": 0}, everyone, 0) @ theta
     products = joined(everyone.vectors) @ features.best_direction(theta, vectors)
     assert np.ptp(scores - products) < 1e-5
@@ -116,3 +116,15 @@ def test_the_signed_features_help_with_an_llm_that_copies_its_last_demonstration
     signed, with_sign = accuracy(), Features.with_sign
     monkeypatch.setattr(Features, "with_sign", staticmethod(lambda rows, sign: with_sign(rows, 0)))
     assert signed > accuracy() + 0.1
+
+
+def test_scores_equal_the_rows_times_theta():
+    engine, features, theta = ToyEngine(shop(30, "pool")), Features(16), np.random.default_rng(0).normal(size=67)
+    (plan,) = engine.plan(shop(1, "new"))
+    inputs = (
+        plan.vectors,
+        plan.evidence,
+        Candidates.of(plan.vectors, [p.member for p in plan.picks], engine.replica.pool),
+        0.4,
+    )
+    assert features.scores(theta, *inputs) == pytest.approx(features.rows(*inputs) @ theta, abs=1e-4)

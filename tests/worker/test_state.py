@@ -1,5 +1,6 @@
 """Failover, and state on disk that is missing, stale, broken or someone else's."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -10,7 +11,7 @@ from confluent_kafka import TopicPartition
 from streamer.kafka.errors import Reconnect
 from streamer.kafka.topics import Topic
 from streamer.kafka.writer import Outgoing, Writer
-from tests.support.cluster import events
+from tests.support.cluster import event, events
 from tests.support.waiting import until
 
 
@@ -123,3 +124,21 @@ def test_a_log_that_would_lose_the_model_is_refused_and_one_that_lost_records_is
     worker = cluster.start(kafka__prefix="cut." + cluster.prefix)
     worker.reaches("offsets_lost_total", 2)
     worker.reaches("model_records_refused_total", 1)
+
+
+def test_a_learner_with_no_ledger_logs_labels_first_and_the_next_one_finds_their_rewards(cluster):
+    cluster.seed()
+    first = cluster.start()
+    cluster.send_events(events(3))
+    until(cluster.all_committed)
+    first.stop()
+    cluster.send(cluster.topics.decisions, ({"event_id": n} for n in range(40_000)))
+    cluster.send_labels([{"event_id": "e0", "label": "relevant"}, event("e1", label="relevant")])
+    second = cluster.start("learner")
+    logged = [json.loads(record.value) for record in cluster.records(cluster.topics.log, 22)[20:22]]
+    second.kill()
+    assert {(one["event_id"], one["provisional"], one["trial"]) for one in logged} == {
+        ("e0", True, None),
+        ("e1", False, None),
+    }
+    cluster.start("learner", state=second.state).reaches("model_records", 2, state="rewarded")

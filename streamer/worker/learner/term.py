@@ -1,0 +1,191 @@
+"""One worker's time as the active learner: it reads labels and decisions, and writes what they change to the log.
+
+Invariants:
+- A term starts by fencing the last learner and reading the log to its end, and reads it again after each write.
+  So every merge sees the key's latest record.
+- A label's offset is committed only once the ledger holds every decision that existed when the label was read.
+  Otherwise an id that was used for two pairs could look unambiguous, or the label could miss its decision for good.
+- While a ledger is rebuilt, labels are also logged ahead of that. This commits nothing, so whoever is the learner
+  when the ledger is whole merges them again, with their decisions.
+- Kafka commits first, then the ledger. What a crash between them repeats, merging ignores.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from datetime import timedelta
+from pathlib import Path
+
+import structlog
+
+from streamer.embedding.embedder import Embedder
+from streamer.errors import Reject
+from streamer.kafka.dead_letters import DeadLetters
+from streamer.kafka.errors import TooLarge
+from streamer.kafka.key_value import KeyValueTopic
+from streamer.kafka.reader import Incoming, Progress, Reader
+from streamer.kafka.writer import Outgoing, Writer
+from streamer.learning.join import Joiner, version_of
+from streamer.learning.ledger import Ledger, LedgerRow, Place
+from streamer.learning.replica import Model
+from streamer.learning.updates import Update, Version
+from streamer.records.events import ExpertLabel
+from streamer.records.parsing import parse
+from streamer.worker.follower import Follower
+from streamer.worker.generations import labels_group
+from streamer.worker.learner.decisions import LoggedDecisions
+from streamer.worker.learner.rehearsing import BackgroundRehearsal
+from streamer.worker.monitor import metrics
+from streamer.worker.monitor.summary import summarise
+
+log = structlog.get_logger()
+
+_LABEL_BATCH = 128
+_DECISION_BATCH = 2_000
+_SAVE_SECONDS = 5
+_RENEWAL_SECONDS = 3_600  # Kafka forgets an offset that has not been committed for a week
+_FAR_BEHIND = 10_000  # decisions, past which labels do not wait for the ledger
+
+
+class Term:
+    def __init__(
+        self,
+        follower: Follower,
+        embedder: Embedder,
+        dead_letters: DeadLetters,
+        rehearsal: BackgroundRehearsal,
+        await_log: Callable[[], None],
+    ) -> None:
+        self._topics, self._follower = follower.topics, follower
+        self._dead_letters, self._rehearsal, self._await_log = dead_letters, rehearsal, await_log
+        self._window = timedelta(days=follower.settings.worker.join_window_days)
+        self._joiner = Joiner(follower.replica, embedder, self._window)
+        self._held: list[Incoming] = []  # labels that wait for the ledger to reach `_backlog`
+        self._published: Model | None = None
+        self._next_save, self._next_renewal = time.monotonic() + _SAVE_SECONDS, time.monotonic() + _RENEWAL_SECONDS
+
+    def open(self, stack: ExitStack, ledger_path: Path) -> None:
+        topics, group = self._topics, labels_group(self._follower.log_id)
+        self._writer = Writer(topics.kafka, "learner")
+        self._await_log()
+        identity = f"{self._follower.log_id} {topics.id(topics.decisions)}"
+        self._ledger = ledger = stack.enter_context(closing(Ledger(ledger_path, identity, self._window)))
+        self._logged = stack.enter_context(closing(LoggedDecisions(topics.kafka, topics.decisions.name, ledger)))
+        # What has aged out since this ledger was last used is no loss: other learners have read it.
+        starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
+        self._decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
+        committed = topics.committed(group, topics.labels, topics.partitions(topics.labels), stable=True)
+        self._labels = stack.enter_context(topics.reading(topics.labels, group, committed))
+        self._backlog, self._first_labels = topics.ends(topics.decisions), topics.ends(topics.labels)
+        self._rebuilding = stack.enter_context(ExitStack())
+        self._ahead: Reader | None = None
+        if (behind := self.lags()["decisions"]) > _FAR_BEHIND:
+            log.info("rebuilding the ledger. Labels are logged meanwhile, and their rewards follow", decisions=behind)
+            self._ahead = self._rebuilding.enter_context(topics.reading(topics.labels, group, committed))
+
+    def turn(self) -> None:
+        if self._ahead and self._log_ahead(self._ahead):
+            return
+        if not self._held and (held := list(self._labels.read(_LABEL_BATCH, 0))):
+            self._held, self._backlog = held, self._topics.ends(self._topics.decisions)
+            self._decisions.start(list(self._backlog), {})
+        wait = 0 if self._held and self._decisions.reached(self._backlog) else 0.05
+        seen = list(_ledger_rows(self._decisions.read(_DECISION_BATCH, wait)))
+        self._ledger.add(seen)
+        records: list[Incoming] = []
+        if self._decisions.reached(self._backlog):
+            records, self._held, self._ahead = self._held, [], None
+            self._rebuilding.close()
+        self._merge(records, seen)
+        if not self._held and len(records) < _LABEL_BATCH:
+            self._write(self._rehearsal.step())
+        if time.monotonic() > self._next_save:
+            self._save()
+
+    def _save(self) -> None:
+        topics = self._topics
+        # A backlog of labels may still need decisions that stream time has passed.
+        if not self._held and self._labels.reached(topics.ends(topics.labels)):
+            self._ledger.expire(now_ms=round(time.time() * 1000))
+        self._ledger.commit()
+        if (model := self._follower.replica.model) is not self._published:
+            self._published, summary = model, summarise(self._follower.replica)
+            self._writer.write(
+                [KeyValueTopic(topics, topics.summary).entry("model", **summary, written_at=time.time())]
+            )
+        self._labels.start(topics.partitions(topics.labels), {})
+        self._decisions.start(topics.partitions(topics.decisions), {})
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+
+    def close(self) -> None:
+        self._ledger.commit()
+
+    def lags(self) -> dict[str, int]:
+        """For any thread."""
+        topics = self._topics
+        inputs = {"labels": (topics.labels, self._labels), "decisions": (topics.decisions, self._decisions)}
+        return {
+            name: sum(max(0, end - reader.positions.get(partition, 0)) for partition, end in topics.ends(topic).items())
+            for name, (topic, reader) in inputs.items()
+        }
+
+    def _log_ahead(self, reader: Reader) -> bool:
+        """Whether labels that were there at the start of the term are left. Those go before any decision."""
+        behind = not reader.reached(self._first_labels)
+        labels, _ = _parse_labels(list(reader.read(_LABEL_BATCH, 0.1 * behind)))
+        self._write(
+            self._joiner.merge_early([(label, version) for version, (label, _) in labels.items()]) if labels else []
+        )
+        return behind
+
+    def _merge(self, records: list[Incoming], seen: list[LedgerRow]) -> None:
+        labels, rejected = _parse_labels(records)
+        labelled = self._follower.replica.records.get({row.event_id for row in seen})
+        new = self._logged.at([row.place for row in seen if row.event_id in labelled])
+        updates, ambiguous = self._joiner.merge([(label, v) for v, (label, _) in labels.items()], self._logged, new)
+        rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
+        progress = None
+        if records or (not self._held and time.monotonic() > self._next_renewal):
+            progress, self._next_renewal = (
+                self._labels.progress(self._labels.positions),
+                time.monotonic() + _RENEWAL_SECONDS,
+            )
+        try:
+            self._write(updates, [self._dead_letters.letter(*rejection) for rejection in rejected], progress)
+        except TooLarge as error:
+            self._dead_letters.shrink(error, [record for record, _ in rejected])
+            raise
+        metrics.expert_labels.inc(len(labels) - len(ambiguous))
+        metrics.tombstones.labels("label").inc(sum(record.value is None for record in records))
+        for record, rejection in rejected:
+            metrics.dead_letters.labels("label", rejection.reason).inc()
+            log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)
+
+    def _write(
+        self, updates: Sequence[Update], letters: Sequence[Outgoing] = (), progress: Progress | None = None
+    ) -> None:
+        if updates or progress:
+            output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json(), partition=0) for u in updates]
+            self._writer.write([*output, *letters], progress)
+            self._await_log()
+
+
+def _ledger_rows(records: Iterator[Incoming]) -> Iterator[LedgerRow]:
+    """Decisions are keyed by `event_id`, so none has to be parsed until a label asks for it."""
+    for record in records:
+        event_id = (record.key or b"").decode(errors="replace")
+        yield LedgerRow(event_id, record.timestamp_ms, Place(record.partition, record.offset))
+
+
+def _parse_labels(
+    records: list[Incoming],
+) -> tuple[dict[Version, tuple[ExpertLabel, Incoming]], list[tuple[Incoming, Reject]]]:
+    accepted, rejected = {}, []
+    for record in records:
+        try:
+            if record.value is not None:
+                label = parse(ExpertLabel, record.value)
+                accepted[version_of(label, record.timestamp_ms, record.partition, record.offset)] = label, record
+        except Reject as error:
+            rejected.append((record, error))
+    return accepted, rejected
