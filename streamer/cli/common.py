@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import logging
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -99,6 +100,9 @@ def start(config: Path | None, *, quiet: bool = True) -> Settings:
     """Load the settings and set up logging. A short command logs only what is wrong."""
     settings = load_settings(config)
     configure_logging(LogSettings(level="warning", format="text") if quiet else settings.log)
+    if settings.llm.backend != "local":
+        # Read when torch and FAISS load. Their idle threads would spin on the cores that Kafka and HTTP need.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return settings
 
 

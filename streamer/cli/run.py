@@ -18,9 +18,6 @@ def run(
 ) -> None:
     """Run the worker until SIGTERM or Ctrl-C. It creates the topics that are missing."""
     settings = start(config, quiet=False)
-    if settings.llm.backend != "local":
-        # Read when torch and FAISS load. Their idle threads would spin on the cores that Kafka and HTTP need.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from streamer.worker.service import Service
 
     status = 1

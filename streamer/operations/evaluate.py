@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamer.embedding.embedder import make_embedder
+from streamer.engine.process import tune_process
 from streamer.errors import Stop
 from streamer.evaluation.cases import Split
 from streamer.evaluation.experiment import NEED_TRIALS, POLICIES, Contender, Run, run
@@ -78,6 +79,7 @@ class Evaluation:
             on_progress("decisions", min(next(self._done), self._total), self._total, account.bill())
 
         embedder, caller = self._embedder(contender.settings.embedder), account.caller(contender.settings)
+        tune_process()
         return Run.of_all([await run(contender, split, embedder, caller, advance) for split in self._splits])
 
 

@@ -15,6 +15,7 @@ from more_itertools import batched
 from streamer.embedding.embedder import make_embedder
 from streamer.engine.local import LocalEngine, OnProgress, event_for
 from streamer.engine.pipeline import EMBED_BATCH, Request
+from streamer.engine.process import tune_process
 from streamer.engine.results import Result, Results
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
@@ -137,6 +138,7 @@ class LabelJob:
         # The threshold is applied on writing, so that trying another costs nothing.
         settings, done = self._settings.changed(calibration={"threshold": 0.5}, skip={"cache_seconds": 0}), count(1)
         embedder = make_embedder(settings.embedder)
+        tune_process()
         engine = LocalEngine(settings, embedder, self._account.caller(settings))
         await engine.learn(self._judged, self._on_progress)
         if self._judged and settings.calibration.enabled and not engine.log.replica.model.calibrator.with_llm:

@@ -1,11 +1,9 @@
 """Assembles the worker, runs its threads, and stops them in order."""
 
-import gc
 import queue
 import signal
 import socket
 import sqlite3
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +14,7 @@ import structlog
 from threadpoolctl import threadpool_limits
 
 from streamer.embedding.embedder import make_embedder
+from streamer.engine.process import tune_process
 from streamer.errors import Stop
 from streamer.evidence.database import Corrupt, is_corruption
 from streamer.kafka.errors import RequestFailed
@@ -53,8 +52,6 @@ class Service:
 
     def run(self) -> None:
         """Until a signal or a failure. Threads that are still busy are left behind, so the caller must exit."""
-        # Kafka, SQLite and FAISS give up the GIL at every call, and would wait 5 ms each time to have it back.
-        sys.setswitchinterval(0.0005)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._ending.put(None))
         self._folder = StateFolder(self._settings.state.dir)
@@ -92,8 +89,7 @@ class Service:
         topics.kafka.on_offsets_lost = metrics.offsets_lost.inc
         topics.ensure(*topics.all)
         embedder = make_embedder(settings.embedder)
-        # Our matrices are small: BLAS threads would only spin on the cores that the models need.
-        threadpool_limits(1, user_api="blas")
+        tune_process()
         follower = Follower(settings, topics, embedder, self._folder.replica)
         for warning in topic_warnings(topics, settings, follower.log):
             log.warning(warning)
@@ -111,8 +107,6 @@ class Service:
                 roles.append(Labeler(settings, topics, follower, pipeline, self._folder.worker_id))
         facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.prompt_key}
         monitor = Watchdog(topics, roles, self._folder.worker_id, facts)
-        # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
-        gc.freeze()
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
         self._repeat("index", follower.replica.index_builder.rebuild_due)
         self._repeat("monitor", monitor.check)
