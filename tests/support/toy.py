@@ -21,7 +21,8 @@ class DoomedProducer:
         self._producer = producer
 
     def __getattr__(self, name):
-        if name in ("flush", "commit_transaction") and self.armed and threading.current_thread().name != "monitor":
+        is_labelers = threading.current_thread().name == "labeler"  # without transactions, only its repeats show
+        if self.armed and (name == "commit_transaction" or (name == "flush" and is_labelers)):
             self._producer.flush(5)
             os.kill(os.getpid(), signal.SIGKILL)
         return getattr(self._producer, name)

@@ -89,5 +89,6 @@ def test_records_that_cannot_be_copied_whole_get_letters_that_point_to_them(clus
     facts = sorted((len(letter.value or b""), headers(letter).get("streamer.omitted")) for letter in letters)
     assert facts == [(0, "record")] * 4 + [(1, "headers")] * 2 + [(2**20, None)] * 2
     assert all(conforms(headers(letter), "dead-letters") for letter in letters)
-    worker.reaches("model_records", 1, state="rewarded")
+    worker.reaches("pool_size", 21)
+    assert cluster.decisions(1)[0]["event_id"] == "odd header"
     assert "Sent back 2 dead letters.\n6 are too large" in cluster.command("redrive").stdout
