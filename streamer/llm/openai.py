@@ -31,7 +31,14 @@ _LISTING_SECONDS = 5
 
 class OpenAiBackend:
     def __init__(self, settings: LlmSettings, wording: Wording) -> None:
-        self._client = _connect(settings)
+        # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
+        limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
+        # Its time-out is per read, and it reports a refused connection as a time-out.
+        self._http = openai.DefaultAioHttpClient(limits=limits, timeout=None, event_hooks={"response": [_cap]})
+        self._client = client = _connect(settings, self._http)
+        self._url = client.base_url.copy_with(path=client.base_url.path.rstrip("/") + "/chat/completions")
+        headers = {**client.auth_headers, **client.default_headers}
+        self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
         self._settings = settings
         self._prompt_version = wording.version
         self._reminder = "\nReply with exactly " + " or ".join(f"<Label>{w}</Label>" for w in wording.words.values())
@@ -90,22 +97,29 @@ class OpenAiBackend:
             log.info("the server refuses our first form of request; going on with another", **changes)
 
     async def _post(self, body: dict[str, Any]) -> Reply:
+        # On the SDK's own transport. Its `post` builds each request anew, which costs more CPU than sending it.
+        request = httpx2.Request("POST", self._url, headers=self._headers, content=orjson.dumps(body))
         try:
-            # `post` skips the typed layer, which costs more CPU than the request does.
             async with asyncio.timeout(self._settings.timeout_seconds):
-                response = await self._client.post(
-                    "/chat/completions", content=orjson.dumps(body), cast_to=httpx2.Response
-                )
+                response = await self._http.send(request)
         except TimeoutError:
             raise Retry("timeout") from None
-        except openai.APIConnectionError:
+        except Exception:  # the transport lets aiohttp's and the ssl module's own errors through
             raise Retry("unreachable") from None
-        except openai.APIStatusError as error:
-            raise Failure(error.status_code, error.body, error.response.headers) from None
+        if not response.is_success:
+            raise Failure(response.status_code, _error_in(response), response.headers)
         return Reply(response.content, response.headers)
 
 
-def _connect(settings: LlmSettings) -> openai.AsyncOpenAI:
+def _error_in(response: httpx2.Response) -> object:
+    try:
+        body = orjson.loads(response.content)
+    except ValueError:
+        return response.text
+    return body.get("error", body) if isinstance(body, dict) else body
+
+
+def _connect(settings: LlmSettings, http: httpx2.AsyncClient) -> openai.AsyncOpenAI:
     url = urlsplit(str(settings.base_url or os.environ.get("OPENAI_BASE_URL", "")))
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not key and not url.geturl():
@@ -115,15 +129,13 @@ def _connect(settings: LlmSettings) -> openai.AsyncOpenAI:
         )
     login, _, host = url.netloc.rpartition("@")
     basic = {"Authorization": "Basic " + base64.b64encode(unquote_to_bytes(login)).decode()}
-    # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
-    limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
     return openai.AsyncOpenAI(
         api_key=key or "unused",
         base_url=url._replace(netloc=host).geturl() or None,
         default_headers=basic if login else None,
         max_retries=0,
-        timeout=None,  # its limit is per read, and it reports a refused connection as a time-out
-        http_client=openai.DefaultAioHttpClient(limits=limits, event_hooks={"response": [_cap]}),
+        timeout=None,
+        http_client=http,
     )
 
 
