@@ -1,5 +1,6 @@
 """Process-wide settings that make the pipeline faster. Commands apply them; the Python API leaves its host alone."""
 
+import atexit
 import gc
 import sys
 
@@ -14,3 +15,4 @@ def tune_process() -> None:
     threadpool_limits(1, user_api="blas")
     # A full collection would otherwise walk all of torch's objects, and hold every thread for most of a second.
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or extension modules report their objects as leaks

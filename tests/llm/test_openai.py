@@ -218,6 +218,14 @@ def test_malformed_extras_do_not_cost_the_answer_and_cached_tokens_are_read(llm)
     assert ask(llm.url).usage == (0, 0, 0)
 
 
+def test_the_key_and_the_project_are_sent(llm, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "ads")
+    assert ask(llm.url).label
+    sent = [llm.headers[name] for name in ("Authorization", "OpenAI-Project", "Content-Type")]
+    assert sent == ["Bearer sk-test", "ads", "application/json"]
+
+
 def test_a_login_in_the_url_is_sent_as_basic_authentication(llm):
     assert ask(llm.url.replace("//", "//user:p%40ss@")).label
     assert llm.headers.getall("Authorization") == ["Basic dXNlcjpwQHNz"]
