@@ -11,7 +11,6 @@ from streamer.engine.planner import Planner
 from streamer.llm.caller import Caller
 from streamer.records.events import Ad, Event, ExpertLabel
 from streamer.records.pairs import Pair
-from streamer.selection.policy import Policy
 from streamer.settings import Settings
 
 OnProgress = Callable[[str, int, int], None]  # the stage, how much of it is done, and its size
@@ -21,11 +20,11 @@ class LocalEngine:
     def __init__(self, settings: Settings, embedder: Embedder, caller: Caller) -> None:
         self.log = MemoryLog(settings, embedder)
         self._settings, self._embedder, self._caller = settings, embedder, caller
-        # No label will come for these decisions, so there is nothing to explore for, compare or review.
-        self.pipeline = self.pipeline_for(settings.changed(bandit={"explore_share": 0}, control={"share": 0}))
+        # No label will come for these decisions, so there is nothing to explore for or compare.
+        self.pipeline = self._pipeline_for(settings.changed(bandit={"explore_share": 0}, control={"share": 0}))
 
-    def pipeline_for(self, settings: Settings, policy: tuple[str, Policy] | None = None) -> Pipeline:
-        return Pipeline(settings, self._embedder, Planner(settings, self.log.replica, policy), self._caller)
+    def _pipeline_for(self, settings: Settings) -> Pipeline:
+        return Pipeline(settings, self._embedder, Planner(settings, self.log.replica), self._caller)
 
     async def learn(self, labels: Iterable[ExpertLabel], on_progress: OnProgress = lambda *_: None) -> None:
         """Labels are named by their pairs, so a later one for the same pair replaces an earlier one."""
@@ -34,7 +33,7 @@ class LocalEngine:
         due, done = len(self.log.rehearser.due()), count(1)
         on_progress("rehearsing", 0, due)
         await self.log.rehearse(
-            self.pipeline_for(self._settings), lambda: on_progress("rehearsing", min(next(done), due), due)
+            self._pipeline_for(self._settings), lambda: on_progress("rehearsing", min(next(done), due), due)
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from streamer.embedding.vectors import pack
 from streamer.engine.planner import hidden_query
 from streamer.errors import Reject
-from streamer.evidence.neighbourhood import Candidates, neighbourhoods
+from streamer.evidence.neighbourhood import Candidates, Neighbourhood, neighbourhoods
 from streamer.evidence.pool import Exclusion, Member
 from streamer.learning.replica import Replica
 from streamer.learning.updates import Rehearsal, Update
@@ -37,9 +37,7 @@ class Rehearser:
         room = settings.calibration.window - real - replica.rehearsals.count(None)[0]
         if not (members := self._members(None, min(limit, room))):
             return []
-        pairs, vectors = [member.pair for member in members], replica.pool.vectors(members)
-        exclusions = [Exclusion(m.id, m.pair_hash, query=hidden_query(m.pair)) for m in members]
-        found = neighbourhoods(replica.pool, pairs, vectors, exclusions, settings.selection.neighbours)
+        found = self._neighbourhoods(members)
         return self._records(
             {m: Rehearsal(pair_hash=m.pair_hash, evidence=one.evidence) for m, one in zip(members, found, strict=True)}
         )
@@ -67,9 +65,7 @@ class Rehearser:
     def _rehearsal(self, member: Member, outcome: Decision | Reject) -> Rehearsal:
         pool, key = self._replica.pool, self._replica.prompt_key
         if isinstance(outcome, Reject):
-            exclusion = Exclusion(member.id, member.pair_hash, query=hidden_query(member.pair))
-            count = self._settings.selection.neighbours
-            (found,) = neighbourhoods(pool, [member.pair], pool.vectors([member]), [exclusion], count)
+            (found,) = self._neighbourhoods([member])
             return Rehearsal(pair_hash=member.pair_hash, evidence=found.evidence, prompt_key=key)
         shown = [m._replace(label=one.label) for one in outcome.demonstrations if (m := pool.find(one.pair_hash))]
         features = None
@@ -79,6 +75,11 @@ class Rehearser:
         return Rehearsal(
             pair_hash=member.pair_hash, evidence=outcome.evidence, prompt_key=key, llm=outcome.llm, features=features
         )
+
+    def _neighbourhoods(self, members: Sequence[Member]) -> list[Neighbourhood]:
+        pool, pairs = self._replica.pool, [member.pair for member in members]
+        exclusions = [Exclusion(m.id, m.pair_hash, query=hidden_query(m.pair)) for m in members]
+        return neighbourhoods(pool, pairs, pool.vectors(members), exclusions, self._settings.selection.neighbours)
 
     def _members(self, prompt_key: str | None, count: int) -> list[Member]:
         hashes = self._replica.rehearsals.unrehearsed(prompt_key, count) if count > 0 else []

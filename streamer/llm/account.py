@@ -28,9 +28,9 @@ class Account:
         if store and settings.budget.spend_per_day:
             self._spending = Spending(self._budget, store.with_suffix(".spending.json"))
 
-    def caller(self, settings: Settings, backend: Backend | None = None) -> Caller:
+    def caller(self, settings: Settings) -> Caller:
         """Use one caller at a time: this sets the shared budget's prices."""
-        self._backends.append(backend := backend or LazyBackend(settings))
+        self._backends.append(backend := LazyBackend(settings))
         self._budget.prices = settings.budget
         return Caller(backend, settings, self._observe, _PATIENCE_SECONDS, self._budget, AnswerCache(self.db, settings))
 
