@@ -9,7 +9,7 @@ from benchmarks.rig import PEER_PYTHON, Stopwatch, peer_precisions
 from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
 from streamer.records.events import Event
-from streamer.settings import EmbedderSettings
+from streamer.settings.sections import EmbedderSettings
 from tests.support.cluster import ROOT
 
 _BATCH = 128  # as in the worker

@@ -57,7 +57,7 @@ def recorded(folder: Path, judged: str = "500,3099", draws: int = 6, error_rates
         engine = LocalEngine(settings, embedder, Caller(backend, settings))
         await engine.learn(labels)
         for name, test in tests.items():
-            decisions = await engine.pipeline.decide([event_for(one.pair) for one in test])
+            decisions = await engine.decide([event_for(one.pair) for one in test])
             yield name, figures([one.label for one in test], decisions, engine.log.replica.model.calibrator)
 
     async def over_draws(size):

@@ -10,8 +10,9 @@ from streamer.errors import Stop
 if TYPE_CHECKING:
     from streamer.engine.api import Engine
     from streamer.engine.results import Result
+    from streamer.student.savings import Savings
 
-__all__ = ["Engine", "Result", "Stop"]
+__all__ = ["Engine", "Result", "Savings", "Stop"]
 
 
 def __getattr__(name: str) -> object:

@@ -19,12 +19,13 @@ import numpy as np
 import typer
 
 from streamer.cli.common import start
+from streamer.records.pairs import likelier
 from streamer.worker.generations import labels_group
 from tests.support.broker import LocalBroker
 from tests.support.checks import audit, direct_theta, headers
 from tests.support.cluster import Cluster, as_label, event
-from tests.support.fakes import shop
-from tests.support.stub_llm import StubLlm, error
+from tests.support.fakes import matching, shop
+from tests.support.stub_llm import StubLlm, error, learnable
 from tests.support.waiting import until
 
 SEEDS = 20
@@ -32,6 +33,7 @@ BROKEN = b'{"broken'
 BURST = 400
 # Small buffers, so that partitions are often paused when a fault lands.
 TIGHT = {"state__checkpoint_seconds": 1, "worker__max_buffered": 300}
+STUDENT = {"skip__disagreement": 0.05, "TEST_STUDENT_BYTES": 20_000_000}
 
 
 def traffic(rng, events, labels):
@@ -56,13 +58,13 @@ def traffic(rng, events, labels):
 
 
 class Fleet:
-    def __init__(self, cluster, size, delivery):
-        self._cluster, self._delivery = cluster, delivery
+    def __init__(self, cluster, size, delivery, settings):
+        self._cluster, self._delivery, self._settings = cluster, delivery, settings
         self.workers = [self._start(number, None) for number in range(size)]
 
     def _start(self, number, state):
         role = "labeler" if number and self._delivery == "at-least-once" else "both"
-        return self._cluster.start(role, state, kafka__delivery=self._delivery, **TIGHT)
+        return self._cluster.start(role, state, kafka__delivery=self._delivery, **TIGHT, **self._settings)
 
     def hurt(self, fault, rng, feed):
         number = rng.randrange(len(self.workers))
@@ -83,8 +85,27 @@ class Fleet:
         worker.kill()
         self.workers[number] = self._start(number, worker.state if rng.random() < 0.7 else None)
 
+    def kill_trainer(self, feed):
+        (number,) = until(lambda: [n for n, worker in enumerate(self.workers) if worker.metric("trainer_active")])
+        trainer = self.workers[number]
+        trainer.process.send_signal(signal.SIGUSR2)
+        feed()
+        _corrupt_a_chunk(self._cluster, trainer)  # so that it publishes, even if no student is due
+        assert trainer.exit_code() == -signal.SIGKILL
+        self.workers[number] = self._start(number, trainer.state)
 
-def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, outage_seconds, seed, delivery):
+
+def _corrupt_a_chunk(cluster, unless_gone=None):
+    def latest_chunk():
+        manifests = [record.value for record in cluster.records(cluster.topics.students) if record.key == b"manifest"]
+        return manifests and f"chunk/{json.loads(manifests[-1])['version']}/0"
+
+    until(lambda: latest_chunk() or (unless_gone and unless_gone.process.poll()))
+    if key := latest_chunk():
+        cluster.send(cluster.topics.students, [b"corrupt"], key=key)
+
+
+def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, outage_seconds, seed, delivery, student):
     rng = random.Random(seed)
     stream, verdicts, final = traffic(rng, events, labels)
     faults = (
@@ -92,6 +113,7 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
     )
     faults += ["burst"] * bursts
     rng.shuffle(faults)
+    faults[1:1] = ["kill in mid-publish", "corrupt chunk"] * student  # early, while students follow each other quickly
     resumed_after = []
     with (
         LocalBroker(folder / "kafka") as broker,
@@ -100,9 +122,9 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
     ):
         weather = random.Random(seed)
         llm.delay = lambda ad: weather.lognormvariate(-3, 1)
-        llm.respond = lambda ad, body: error(503) if weather.random() < 0.005 or "poison" in ad else None
+        llm.respond = lambda ad, body: error(503) if weather.random() < 0.005 or "poison" in ad else learnable(ad, body)
         cluster.seed(SEEDS)
-        fleet = Fleet(cluster, workers, delivery)
+        fleet = Fleet(cluster, workers, delivery, STUDENT if student else {})
         for step, fault in enumerate(faults):
 
             def feed(step=step):
@@ -116,6 +138,11 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
             elif fault == "burst":
                 feed()
                 cluster.send_events([BROKEN] * BURST, partition=rng.randrange(6))
+            elif fault == "kill in mid-publish":
+                fleet.kill_trainer(feed)
+            elif fault == "corrupt chunk":
+                feed()
+                _corrupt_a_chunk(cluster)
             else:
                 fleet.hurt(fault, rng, feed)
         report = _verdict(cluster, fleet.workers, final)
@@ -125,6 +152,8 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
             for letter in cluster.dead_letters()
         }
         counts = {"events": events, "labels": labels, "kills": kills, "wrong_dead_letters": len(letters) - bad}
+        if student:
+            report |= _student_verdict(cluster, fleet.workers)
         return counts | report | {"seconds_from_outage_to_labelling": resumed_after}
 
 
@@ -164,6 +193,15 @@ def _verdict(cluster, workers, final):
     }
 
 
+def _student_verdict(cluster, workers):
+    for worker in workers:
+        worker.reaches("student_certified", 1, query="met")
+    reached = [one for one in cluster.decisions() if "student" in one]
+    skipped = [one for one in reached if one["decided_by"] == "student"]
+    differing = sum(one["label"] != likelier(matching(one["query"], one["ad"]["title"])) for one in skipped)
+    return {"decided_by_student": len(skipped), "their_share_unlike_the_llm": differing / len(reached)}
+
+
 def passed(report):
     faults = (
         "lost",
@@ -188,6 +226,7 @@ def main(
     outage_seconds: int = 120,
     seed: int = 1,
     delivery: str = "exactly-once",
+    student: bool = True,
 ):
     options = dict(locals())
     start(None)

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from streamer.cli.app import app
 from tests.support.broker import GIVEN_BROKER, LocalBroker
 from tests.support.cluster import Cluster
-from tests.support.fakes import WordEmbedder
+from tests.support.fakes import WordArchitecture, WordEmbedder
 from tests.support.stub_llm import StubLlm
 
 settings.register_profile(
@@ -67,6 +67,7 @@ def offline(llm, monkeypatch, tmp_path):
     """Runs a command in this process, in an empty folder, with the toy embedder and the stub LLM."""
     for user in ("operations.label", "operations.evaluate", "engine.api"):
         monkeypatch.setattr(f"streamer.{user}.make_embedder", lambda settings: WordEmbedder())
+    monkeypatch.setattr("streamer.student.network.make_architecture", WordArchitecture)
     monkeypatch.setenv("STREAMER_LLM__BASE_URL", llm.url)
     monkeypatch.chdir(tmp_path)
 

@@ -20,7 +20,8 @@ from streamer.errors import Reject, Stop
 from streamer.llm.local import LocalBackend
 from streamer.llm.prompt import Prompt, wording_for
 from streamer.records.pairs import Pair
-from streamer.settings import EmbedderSettings, Settings
+from streamer.settings import Settings
+from streamer.settings.sections import EmbedderSettings
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 PAIRS = [

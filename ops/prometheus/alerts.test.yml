@@ -304,3 +304,47 @@ tests:
       - series: streamer_llm_probabilities{job="streamer",instance="a"}
         values: 0x60
     alert_rule_test: [{alertname: StreamerProbabilitiesLost, eval_time: 60m}]
+
+  - name: StreamerPromiseAtRisk fires
+    interval: 1m
+    input_series:
+      - series: streamer_student_disagreement_ratio{job="streamer",value="estimate"}
+        values: 0.03x90
+      - series: streamer_student_disagreement_ratio{job="streamer",value="promise"}
+        values: 0.05x90
+      - series: streamer_student_drift_alarms{job="streamer"}
+        values: 0x70 1x20
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerPromiseAtRisk",alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerPromiseAtRisk stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_student_disagreement_ratio{job="streamer",value="estimate"}
+        values: 0.03x90
+      - series: streamer_student_disagreement_ratio{job="streamer",value="high"}
+        values: 0.06x90
+      - series: streamer_student_disagreement_ratio{job="streamer",value="promise"}
+        values: 0.05x90
+      - series: streamer_student_drift_alarms{job="streamer"}
+        values: 1x90
+    alert_rule_test: [{alertname: StreamerPromiseAtRisk, eval_time: 90m}]
+
+  - name: StreamerTrainingStalled fires
+    interval: 1m
+    input_series:
+      - series: streamer_student_certificate_age_seconds{job="streamer"}
+        values: 0+60x90
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerTrainingStalled",alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerTrainingStalled stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_student_certificate_age_seconds{job="streamer"}
+        values: 10x90
+      - series: streamer_student_training_seconds{job="streamer"}
+        values: 0+60x90
+    alert_rule_test: [{alertname: StreamerTrainingStalled, eval_time: 90m}]

@@ -148,3 +148,24 @@ groups:
         annotations:
           summary: A worker's model is far behind the log, or it writes no checkpoints.
           runbook: docs/runbook.md#streamerreplicastale
+
+      - alert: StreamerPromiseAtRisk
+        expr: >-
+          max by (job) (streamer_student_disagreement_ratio{value="estimate"})
+          > max by (job) (streamer_student_disagreement_ratio{value="promise"})
+          or max by (job) (streamer_student_drift_alarms) > max by (job) (streamer_student_drift_alarms offset 1h)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The student has differed from the LLM more often than skip.disagreement allows.
+          runbook: docs/runbook.md#streamerpromiseatrisk
+
+      - alert: StreamerTrainingStalled
+        expr: >-
+          max by (job) (streamer_student_certificate_age_seconds) > 300
+          or max by (job) (streamer_student_training_seconds) > 4 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No trainer is certifying students, or the next one is hours late.
+          runbook: docs/runbook.md#streamertrainingstalled

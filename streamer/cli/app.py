@@ -8,7 +8,21 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import adapt, broker, evaluate, explain, label, migrate, redrive, retract, run, send, status, tail
+from streamer.cli import (
+    adapt,
+    broker,
+    evaluate,
+    explain,
+    export,
+    label,
+    migrate,
+    redrive,
+    retract,
+    run,
+    send,
+    status,
+    tail,
+)
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
 from streamer.errors import Stop
@@ -30,6 +44,7 @@ for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(send.app, name="send", rich_help_panel="Run")
+app.add_typer(export.app, name="export", rich_help_panel="Improve")
 
 
 def _show_version(wanted: bool) -> None:

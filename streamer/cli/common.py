@@ -15,7 +15,8 @@ from rich.console import Console
 
 from streamer.errors import Stop
 from streamer.files.layout import Layout
-from streamer.settings import LogSettings, Settings, load_settings
+from streamer.settings import Settings, load_settings
+from streamer.settings.sections import LogSettings
 
 Config = Annotated[
     Path | None,

@@ -28,7 +28,7 @@ from streamer.cli.progress import JobProgress
 from streamer.files.judged import read_judged
 from streamer.files.table import Table
 from streamer.llm.prompt import BYTES_PER_TOKEN
-from streamer.settings import Reward
+from streamer.settings.sections import Reward
 
 if TYPE_CHECKING:
     from streamer.operations.evaluate import Evaluation

@@ -9,14 +9,16 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stderr, stdout
+from streamer.cli.student_lines import student_lines
 from streamer.errors import Stop
-from streamer.records.decisions import Decision
+from streamer.records.decisions import Decision, StudentStamp
 
 _FIGURES = ("score", "expected_reward", "confidence")
 _WITHOUT_A_CALL = {
     "cache": "a recent answer to the same pair was reused",
     "expert": "an expert has labelled this very pair",
     "pool": "the evidence was enough",
+    "student": "the student was sure",
     "llm": "it cannot be rebuilt, since its wording or a demonstration's text has changed",
 }
 
@@ -65,7 +67,19 @@ def _show(decision: Decision, facts: dict[str, Any]) -> None:
         "final": f"{decision.label}, P(relevant) {decision.probability:.3f}",
         "expert": f"{expert['label'] or 'retracted'} (source: {expert['source'] or 'none'})" if expert else "no label",
     }
+    if decision.student:
+        lines["routing"] = _routing(decision.student)
+    lines |= student_lines(facts["student_now"]) if "student_now" in facts else ()
     grid = Grid(box=None, show_header=False)
     for name, text in lines.items():
         grid.add_row(name, printable(text))
     stdout.print(grid)
+
+
+def _routing(stamp: StudentStamp) -> str:
+    if not stamp.version:
+        return "no student was certified"
+    student = f"student {stamp.version}, on a {'new query' if stamp.query == 'new' else 'query that it had met'},"
+    if not stamp.label:
+        return f"{student} was not sure"
+    return f"{student} said {stamp.label}. The chance of a check was {stamp.ask_chance:.0%}"

@@ -18,6 +18,7 @@ from streamer.cli.common import (
     warn,
 )
 from streamer.cli.progress import JobProgress
+from streamer.cli.student_lines import student_lines
 from streamer.errors import Stop, counted
 from streamer.records.pairs import LABELS
 
@@ -52,6 +53,8 @@ def label(
         return
     counts = ", ".join(f"{summary.rows[label]:,} {label}" for label in LABELS)
     stdout.print(f"Wrote {out}: {counts}. This run made {summary.bill}.", soft_wrap=True)
+    for name, text in student_lines(summary.student) if summary.student else ():
+        stdout.print(f"{name.capitalize()}: {text}.", soft_wrap=True)
     if failed := summary.rows["failed"]:
         if failed == summary.rows.total():
             raise Stop(f"no row got a label. Each has its reason in {out}.")

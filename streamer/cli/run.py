@@ -13,7 +13,10 @@ log = structlog.get_logger()
 
 
 def run(
-    role: Annotated[Literal["both", "labeler", "learner"], typer.Option(help="What this process does.")] = "both",
+    role: Annotated[
+        Literal["both", "labeler", "learner", "trainer"],
+        typer.Option(help="What this process does. `both` is all of them."),
+    ] = "both",
     config: Config = None,
 ) -> None:
     """Run the worker until SIGTERM or Ctrl-C. It creates the topics that are missing."""

@@ -7,6 +7,7 @@ from typing import Any
 from rich.table import Table as Grid
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stdout
+from streamer.cli.student_lines import student_lines
 
 _STYLES = {"warning": "yellow", "notice": "yellow", "budget": "yellow", "waiting": "yellow"}
 _STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage"), "red")
@@ -42,6 +43,8 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "warning", "no learner is active, so expert labels are waiting"
     if model := report["model"]:
         yield from _model_lines(model)
+    if student := report["student"]:
+        yield from student_lines(student)
     yield from (("warning", warning) for warning in report["warnings"])
 
 

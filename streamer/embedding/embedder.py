@@ -5,7 +5,7 @@ from typing import Protocol
 
 from streamer.embedding.vectors import Floats
 from streamer.records.pairs import Pair
-from streamer.settings import EmbedderSettings
+from streamer.settings.sections import EmbedderSettings
 
 
 class Embedder(Protocol):

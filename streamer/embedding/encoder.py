@@ -15,18 +15,15 @@ from cachetools import LRUCache
 from transformers import AutoModel, AutoTokenizer
 
 from streamer.embedding import int8
-from streamer.embedding.hardware import choose_device, dtype_for, loading, lower_priority
+from streamer.embedding.hardware import choose_device, dtype_for, length_batches, loading, lower_priority
 from streamer.embedding.pooling import POOLING_FILE, pool, stated_pooling
 from streamer.embedding.vectors import Floats, pack, unpack
 from streamer.errors import Stop
 from streamer.records.pairs import Pair
-from streamer.settings import EmbedderSettings
+from streamer.settings.sections import EmbedderSettings
 
 log = structlog.get_logger()
 
-# Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
-_BATCH_TOKENS = {"cpu": 384, "cuda": 32_768, "mps": 8_192}
-_FEWEST_TOKENS = 64  # below this, a second core would only read the weights again
 _INT8_COSINE = 0.98
 _PROBES = ("usb c cable", "Waterproof hiking boots for women, size 8", "Kaffeemaschine mit Mahlwerk", "cheap flights")
 
@@ -92,13 +89,7 @@ class Encoder:
 
     def _encode(self, tokens: Mapping[str, list[int]]) -> Iterator[tuple[str, bytes]]:
         workers = torch.get_num_threads() if self._int8 else 1  # torch spreads each batch over the cores itself
-        share = max(_FEWEST_TOKENS, sum(map(len, tokens.values())) // workers)
-        limit = min(_BATCH_TOKENS[self.device.type], share) if self._int8 else _BATCH_TOKENS[self.device.type]
-        waiting, batches = sorted(tokens, key=lambda text: -len(tokens[text])), []
-        while waiting:
-            size = max(1, limit // max(1, len(tokens[waiting[0]])))
-            batches.append(waiting[:size])
-            del waiting[:size]
+        batches = length_batches({text: len(row) for text, row in tokens.items()}, self.device, workers)
         # Each caller has threads of its own, so that events never queue behind a bulk seeding.
         with ThreadPoolExecutor(workers, initializer=lower_priority) as threads:
             each = threads.map if self._int8 else map

@@ -2,14 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 import transformers
 
 from streamer.errors import Stop
-from streamer.settings import Precision
+from streamer.settings.sections import Precision
+
+# Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
+_BATCH_TOKENS = {"cpu": 384, "cuda": 32_768, "mps": 8_192}
+_FEWEST_TOKENS = 64  # below this, a second core would only read the weights again
+
+T = TypeVar("T")
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -36,6 +43,19 @@ def dtype_for(precision: Precision, device: torch.device) -> torch.dtype:
             torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16")
         )
     return torch.bfloat16 if native else torch.float32
+
+
+def length_batches(lengths: Mapping[T, int], device: torch.device, workers: int) -> list[list[T]]:
+    """Texts of like length together, in enough batches for that many threads."""
+    limit = _BATCH_TOKENS[device.type]
+    if workers > 1:
+        limit = min(limit, max(_FEWEST_TOKENS, sum(lengths.values()) // workers))
+    waiting, batches = sorted(lengths, key=lambda text: -lengths[text]), []
+    while waiting:
+        size = max(1, limit // max(1, lengths[waiting[0]]))
+        batches.append(waiting[:size])
+        del waiting[:size]
+    return batches
 
 
 def lower_priority() -> None:

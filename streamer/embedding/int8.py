@@ -26,16 +26,18 @@ class Int8Bert:
         tables = model.embeddings
         first = 0 if model.config.model_type == "bert" else tables.padding_idx + 1
         self._words = tables.word_embeddings.weight.detach().numpy()
-        self._positions = (tables.position_embeddings.weight[first:] + tables.token_type_embeddings.weight[0]).numpy()
+        self._positions = tables.position_embeddings.weight[first:].detach().numpy()
+        self._types = tables.token_type_embeddings.weight.detach().numpy()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # whole batches run side by side, which wastes less than splitting each
         self._session = onnxruntime.InferenceSession(_Graph().of(model), options, ["CPUExecutionProvider"])
 
-    def __call__(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def __call__(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor | None = None) -> torch.Tensor:
         real, places = mask.numpy(), np.argwhere(mask.numpy())
         spread = np.maximum(real.cumsum() - 1, 0).reshape(real.shape)  # a padding place repeats the token before it
+        offsets = self._positions[places[:, 1]] + self._types[0 if types is None else types.numpy()[real]]
         inputs = {
-            "states": self._words[ids.numpy()[real]] + self._positions[places[:, 1]],
+            "states": self._words[ids.numpy()[real]] + offsets,
             "lengths": real.sum(1, dtype=np.int32),
             "spread": spread,
             "places": places,

@@ -24,6 +24,7 @@ from streamer.llm.account import Account
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import Pair
 from streamer.settings import load_settings
+from streamer.student.savings import Savings
 
 Rows = Iterable[Mapping[str, Any]]
 T = TypeVar("T")
@@ -53,9 +54,8 @@ class Engine:
                 logger_factory=structlog.stdlib.LoggerFactory(),
             )
         account = Account(self._settings, Path(cache) if cache else None)
-        self._engine = LocalEngine(
-            self._settings, make_embedder(self._settings.embedder), account.caller(self._settings)
-        )
+        embedder = make_embedder(self._settings.embedder)
+        self._engine = LocalEngine(self._settings, embedder, account.caller(self._settings), account.db)
         # A loop of its own, since the caller's thread may be running one already, as a notebook's is.
         self._loop, self._turn = asyncio.new_event_loop(), asyncio.Lock()
         thread = threading.Thread(target=self._loop.run_forever, name="streamer", daemon=True)
@@ -77,7 +77,7 @@ class Engine:
         """A result for each row, in order. A row that fails has its reason in `error`."""
         pairs = [_pair(row) for row in _mappings(rows)]
         distinct = list(unique_everseen((pair for pair in pairs if isinstance(pair, Pair)), lambda pair: pair.hash))
-        outcomes = self._run(partial(self._engine.pipeline.decide, list(map(event_for, distinct))))
+        outcomes = self._run(partial(self._engine.decide, list(map(event_for, distinct))))
         found = {pair.hash: result_of(outcome) for pair, outcome in zip(distinct, outcomes, strict=True)}
         results = []
         for pair in pairs:
@@ -85,6 +85,10 @@ class Engine:
             if isinstance(pair, Pair):
                 found[pair.hash] = as_repeat(found[pair.hash])
         return results
+
+    def savings(self) -> Savings:
+        """What the student has saved so far, and how often it differed from asking. All zero with no student."""
+        return self._engine.student.tally.savings() if self._engine.student else Savings()
 
     def close(self) -> None:
         self._finalise()

@@ -5,21 +5,20 @@ from datetime import datetime
 
 from streamer.engine.planner import Plan
 from streamer.engine.review import Reviewer
-from streamer.records.decisions import Answer, Decision, Demonstration, PolicyStamp
+from streamer.records.decisions import Decision, Demonstration, PolicyStamp
 from streamer.records.events import Event
 from streamer.records.pairs import centred, likelier
 
 
 def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datetime) -> Decision:
-    answer = plan.answer
-    calibrated = plan.model.calibrator.final(answer, plan.evidence) if answer else plan.probability
-    probability = _stated(answer) if answer and calibrated is None else calibrated or 0.0
-    # An LLM that samples can name the less likely label. Uncalibrated and at the usual threshold, that is kept.
-    label = answer.label if answer and calibrated is None and threshold == 0.5 else likelier(probability, threshold)
+    answer, calibrator = plan.answer, plan.model.calibrator
+    label, probability = likelier(plan.probability, threshold), plan.probability
+    if answer:
+        label, probability = calibrator.verdict(answer, plan.evidence, threshold)
     ranked_by = centred(probability, threshold)
     if plan.decided_by == "cache":
         ranked_by = 1  # a repeat may be audited, but only the first decision is reviewed as uncertain
-    elif answer and calibrated is None and answer.probability is None:
+    elif answer and not calibrator.with_llm and answer.probability is None:
         ranked_by = (probability + _from_evidence(plan)) / 2  # a bare label is uncertain if the evidence is against it
     review = None
     if reviewer and plan.decided_by != "expert":
@@ -45,11 +44,8 @@ def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datet
             round=plan.round,
         ),
         review=review,
+        student=plan.student,
     )
-
-
-def _stated(answer: Answer) -> float:
-    return float(answer.label == "relevant") if answer.probability is None else answer.probability
 
 
 def _from_evidence(plan: Plan) -> float:

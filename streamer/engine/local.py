@@ -1,30 +1,62 @@
 """The whole engine in one process: it learns from judged pairs, and then labels others."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import sqlite3
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 from streamer.embedding.embedder import Embedder
+from streamer.engine.local_student import LocalStudent
 from streamer.engine.memory_log import MemoryLog
-from streamer.engine.pipeline import Pipeline
+from streamer.engine.pipeline import Pipeline, Request, Students
 from streamer.engine.planner import Planner
+from streamer.errors import Reject
+from streamer.llm.cache import open_store
 from streamer.llm.caller import Caller
+from streamer.records.decisions import Decision
 from streamer.records.events import Ad, Event, ExpertLabel
 from streamer.records.pairs import Pair
 from streamer.settings import Settings
+from streamer.student import network
+from streamer.student.store import StudentStore
 
 OnProgress = Callable[[str, int, int], None]  # the stage, how much of it is done, and its size
 
 
 class LocalEngine:
-    def __init__(self, settings: Settings, embedder: Embedder, caller: Caller) -> None:
+    def __init__(
+        self, settings: Settings, embedder: Embedder, caller: Caller, db: sqlite3.Connection | None = None
+    ) -> None:
+        """Trained students are kept in `db`."""
         self.log = MemoryLog(settings, embedder)
         self._settings, self._embedder, self._caller = settings, embedder, caller
+        self.student = None
+        if settings.trains_student:
+            store = StudentStore(db or open_store(None), settings, network.make_architecture(settings))
+            self.student = LocalStudent(settings, self.log.replica, embedder, store)
         # No label will come for these decisions, so there is nothing to explore for or compare.
-        self.pipeline = self._pipeline_for(settings.changed(bandit={"explore_share": 0}, control={"share": 0}))
+        plain = settings.changed(bandit={"explore_share": 0}, control={"share": 0})
+        self._pipeline = self._pipeline_for(plain, self.student.serving if self.student else None)
 
-    def _pipeline_for(self, settings: Settings) -> Pipeline:
-        return Pipeline(settings, self._embedder, Planner(settings, self.log.replica), self._caller)
+    def _pipeline_for(self, settings: Settings, students: Students | None = None) -> Pipeline:
+        return Pipeline(settings, self._embedder, Planner(settings, self.log.replica), self._caller, students=students)
+
+    async def decide(self, events: Sequence[Event]) -> list[Decision | Reject]:
+        with self._labelling():
+            return await self._pipeline.decide(events)
+
+    async def run(self, batches: AsyncIterable[Sequence[Request]]) -> None:
+        with self._labelling():
+            await self._pipeline.run(batches)
+
+    @contextmanager
+    def _labelling(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.student:
+                self.student.settle()
 
     async def learn(self, labels: Iterable[ExpertLabel], on_progress: OnProgress = lambda *_: None) -> None:
         """Labels are named by their pairs, so a later one for the same pair replaces an earlier one."""

@@ -8,7 +8,7 @@ Invariants:
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -30,6 +30,7 @@ from streamer.llm.caller import Caller
 from streamer.records.decisions import Answer, Decision
 from streamer.records.events import Event
 from streamer.settings import Settings
+from streamer.student.router import Opinion, Serving
 
 log = structlog.get_logger()
 
@@ -47,6 +48,11 @@ class Request:
     rehearsal: bool = False  # always calls the LLM, and skips the recent answers and the review
     cancelled: bool = False  # any thread may set it
     asked_at: float | None = None  # while it waits for the LLM, and has not been failing
+    opinion: Opinion | None = None
+
+
+# Gives the student for a batch, just before that is embedded. It may hold the batch back until one is ready.
+Students = Callable[[Sequence[Request]], Awaitable[Serving]]
 
 
 class Pipeline:
@@ -57,6 +63,7 @@ class Pipeline:
         planner: Planner,
         caller: Caller,
         observe: Callable[[str, float, int], None] = lambda stage, seconds, events: None,
+        students: Students | None = None,
     ) -> None:
         self.caller = caller
         self.draining = False  # once set, by any thread, no call is started
@@ -65,6 +72,7 @@ class Pipeline:
         self._embedder = embedder
         self._planner = planner
         self._observe = observe
+        self._students = students
         self._reviewer = Reviewer(settings.review)
         skip = settings.skip
         self._answers: TTLCache[str, tuple[str, Answer]] = TTLCache(skip.cache_size, skip.cache_seconds)
@@ -121,12 +129,23 @@ class Pipeline:
         self, batches: AsyncIterable[Sequence[Request]], embedded: asyncio.Queue[tuple[Request, Floats] | None]
     ) -> None:
         async for batch in batches:
+            serving = await self._students(batch) if self._students else None
             started = time.monotonic()
             vectors = await asyncio.to_thread(self._embedder.embed, [request.event.pair for request in batch])
             self._observe("embed", time.monotonic() - started, len(batch))
+            if serving:
+                await self._consult(serving, batch, vectors)
             for item in zip(batch, vectors, strict=True):
                 await embedded.put(item)
         await embedded.put(None)
+
+    async def _consult(self, serving: Serving, batch: Sequence[Request], vectors: Floats) -> None:
+        rows = [n for n, request in enumerate(batch) if not (request.rehearsal or self._recent_answer(request))]
+        started = time.monotonic()
+        opinions = await asyncio.to_thread(serving.opinions, [batch[n].event.pair for n in rows], vectors[rows])
+        self._observe("student", time.monotonic() - started, len(rows))
+        for number, opinion in zip(rows, opinions, strict=True):
+            batch[number].opinion = opinion
 
     async def _admit(self, embedded: asyncio.Queue[tuple[Request, Floats] | None]) -> None:
         """Twice as many as the LLM has slots, so that a prompt stands ready whenever one frees."""
@@ -152,9 +171,11 @@ class Pipeline:
         if len(self._set_aside) != len(self.set_aside):  # one has expired
             self.set_aside = dict(self._set_aside)
         subjects = [
-            Subject(request.event, request.decision_id, row, self._recent_answer(request), request.rehearsal)
-            for request, row in vectors.items()
+            Subject(one.event, one.decision_id, row, self._recent_answer(one), one.rehearsal, one.opinion)
+            for one, row in vectors.items()
         ]
+        for request in vectors:
+            request.opinion = None  # it is routed once, however often it is planned
         planning = partial(self._planner.plan, subjects, self.set_aside)
         return await asyncio.get_running_loop().run_in_executor(self._planning, planning)
 
@@ -220,7 +241,8 @@ class Pipeline:
                 if (selections := selections + 1) > _SELECTIONS:
                     plan = self._planner.without_demonstrations(plan)
                 else:
-                    (plan,) = await self._plan({request: plan.vectors})
+                    (again,) = await self._plan({request: plan.vectors})
+                    plan = replace(again, student=plan.student if again.prompt else None)
         return plan
 
     def _put_aside(self, plan: Plan, error: SetAside) -> None:

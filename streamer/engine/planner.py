@@ -12,13 +12,14 @@ from streamer.evidence.neighbourhood import Neighbourhood, neighbourhoods
 from streamer.evidence.pool import Exclusion
 from streamer.learning.replica import Model, Replica
 from streamer.llm.prompt import Prompt, wording_for
-from streamer.records.decisions import Answer, DecidedBy, Evidence
+from streamer.records.decisions import Answer, DecidedBy, Evidence, StudentStamp
 from streamer.records.events import Event
 from streamer.records.pairs import Pair, in_share, normalise
 from streamer.selection.baselines import Nearest
 from streamer.selection.catalogue import make_policy
 from streamer.selection.policy import Belief, Pick, Policy
 from streamer.settings import Settings
+from streamer.student.router import Opinion, Router
 
 
 class Subject(NamedTuple):
@@ -29,6 +30,7 @@ class Subject(NamedTuple):
     vectors: Floats
     recent: Answer | None = None  # to the same pair, which spares a call
     rehearsal: bool = False
+    opinion: Opinion | None = None  # only where a student is being trained
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Plan:
     prompt: Prompt | None = None  # only where `decided_by` is `llm`
     answer: Answer | None = None
     probability: float = 0.5  # the final one, where the LLM is not asked
+    student: StudentStamp | None = None
 
 
 class Planner:
@@ -58,6 +61,7 @@ class Planner:
         self._replica = replica
         self._wording = wording_for(settings)
         self._name, self._policy = policy or (settings.selection.policy, make_policy(settings, replica.pool))
+        self._router = Router(settings.calibration.threshold)
         self._control = Nearest(settings.selection.per_label)
 
     def plan(self, subjects: Sequence[Subject], set_aside: Collection[str] = ()) -> list[Plan]:
@@ -79,7 +83,7 @@ class Planner:
         return replace(plan, picks=(), prompt=self._wording.prompt(plan.event.pair))
 
     def _plan(self, subject: Subject, neighbourhood: Neighbourhood) -> Plan:
-        event, decision_id, vectors, recent, rehearsal = subject
+        event, decision_id, vectors, recent, rehearsal, opinion = subject
         model, skip, evidence = self._replica.model, self._settings.skip, neighbourhood.evidence
         prior = model.calibrator.before_asking(evidence)
         plan = Plan(event, decision_id, vectors, evidence, model, self._name, probability=prior)
@@ -92,6 +96,11 @@ class Planner:
         sure = model.calibrator.instead_of_asking(evidence)
         if sure is not None and not in_share(event.event_id, "check", skip.check_share):
             return replace(plan, decided_by="pool", probability=sure)
+        if opinion:
+            stamp, probability = self._router.route(decision_id, opinion, evidence)
+            plan = replace(plan, student=stamp)
+            if probability is not None:
+                return replace(plan, decided_by="student", probability=probability)
         return self._with_prompt(self._with_arm(plan) if self._name == "bandit" else plan, neighbourhood)
 
     def _with_arm(self, plan: Plan) -> Plan:

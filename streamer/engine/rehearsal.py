@@ -43,12 +43,18 @@ class Rehearser:
         )
 
     def due(self) -> list[Event]:
-        """The pairs to ask about, so that the present LLM and prompt have `rehearsal.labels` outcomes."""
+        """The pairs to ask about, so that the present LLM and prompt have `rehearsal.labels` outcomes.
+
+        Labelled pairs that a student decided come on top of those.
+        """
         key = self._replica.prompt_key
         lacking = self._settings.rehearsal_calls - self._replica.model.real_outcomes[key]
         asked, answered = self._replica.rehearsals.count(key)
         members = self._members(key, min(lacking - answered, _MOST_TRIES_PER_OUTCOME * lacking - asked))
-        return [Event(event_id=member.id, query=member.query, ad=Ad(title=member.ad)) for member in members]
+        if self._settings.skip.disagreement and self._settings.rehearsal_calls:
+            spared = self._replica.rehearsals.spared(key, self._settings.calibration.window)
+            members += filter(None, map(self._replica.pool.find, spared))
+        return [Event(event_id=m.id, query=m.query, ad=Ad(title=m.ad)) for m in dict.fromkeys(members)]
 
     def cost(self, events: Sequence[Event]) -> Cost:
         pool = self._replica.pool

@@ -52,8 +52,10 @@ class Results:
     def __init__(self, db: sqlite3.Connection, settings: Settings, judged: Iterable[ExpertLabel]) -> None:
         self._db = db
         deciding = settings.model_dump_json(include=_DECIDING, exclude=_INCIDENTAL, exclude_defaults=True)
+        # A student's labels depend on the pairs before them, so a job that has one always starts from its first pair.
+        self._resumes = not settings.trains_student
         labels = (f"{one.pair.query}\0{one.pair.ad}\0{one.label}" for one in judged if one.pair)
-        self._model = digest(prompt_key_for(settings), deciding, *labels)
+        self._model = digest(prompt_key_for(settings), deciding + "student" * settings.trains_student, *labels)
         db.executescript(_SCHEMA)
 
     def add_pairs(self, pairs: Iterable[tuple[int, Pair]]) -> None:
@@ -69,7 +71,7 @@ class Results:
             query = f"SELECT query, ad, is_final IS NOT 1 {_JOINED} WHERE number > ? ORDER BY number LIMIT ?"
             if not (rows := self._db.execute(query, [self._model, after, size]).fetchall()):
                 return
-            yield [(Pair(query, ad), bool(needed)) for query, ad, needed in rows]
+            yield [(Pair(query, ad), bool(needed) or not self._resumes) for query, ad, needed in rows]
 
     def put(self, pair_hash: str, outcome: Decision | Reject) -> None:
         row = self._model, pair_hash, *result_of(outcome), not isinstance(outcome, Reject) or is_final(outcome)

@@ -5,7 +5,7 @@ from collections import deque
 
 from streamer.records.decisions import ReviewReason
 from streamer.records.pairs import in_share
-from streamer.settings import ReviewSettings
+from streamer.settings.sections import ReviewSettings
 
 _HOUR = 3_600
 _RECENT = 5_000

@@ -20,7 +20,8 @@ from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
 from streamer.selection.policy import Policy
 from streamer.selection.ridge import REWARDS
-from streamer.settings import PolicyName, Settings
+from streamer.settings import Settings
+from streamer.settings.sections import PolicyName
 
 POLICIES = ("none", "static", "random", "bm25", "knn", "knn-ordered", "epr-knn", "epr-llm", "q-learning", "bandit")
 NEED_TRIALS = ("epr-llm", "q-learning")

@@ -15,10 +15,22 @@ from streamer.evaluation.experiment import Run
 from streamer.evaluation.page import render
 from streamer.files.columns import Columns
 from streamer.files.writing import write_table
-from streamer.settings import PolicyName, Settings
+from streamer.settings import Settings
+from streamer.settings.sections import PolicyName
 
 FILES = ("report.html", "report.json", "pairs.csv", "deploy.toml")
-_DEPLOYED = {"llm", "prompt", "embedder", "selection", "bandit", "calibration", "rehearsal", "skip", "budget"}
+_DEPLOYED = {
+    "llm",
+    "prompt",
+    "embedder",
+    "selection",
+    "bandit",
+    "calibration",
+    "rehearsal",
+    "student",
+    "skip",
+    "budget",
+}
 
 
 def keep_earlier(out: Path) -> Path | None:

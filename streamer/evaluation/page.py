@@ -37,6 +37,11 @@ def render(report: Mapping[str, Any]) -> str:
             ("accuracy", "accuracy"),
         ),
     ]
+    if student := report["student"]:
+        title = "A student: final accuracy at each skip.disagreement"
+        plots.append(
+            _plot(title, {"student": student}, ("call_share", "pairs that get an LLM call"), ("accuracy",) * 2)
+        )
     if report["setup"]["folds"]:  # it has no trials
         del plots[0]
     loader = jinja2.PackageLoader("streamer.evaluation", "")
@@ -67,6 +72,8 @@ def _plot(title: str, lines: Mapping[str, Points], x: tuple[str, str], y: tuple[
         style: dict[str, Any] = {"color": "black", "linewidth": 2.5} if name == "bandit" else {"linewidth": 1.3}
         label = name.replace("$", r"\$")
         axes.plot([p[x[0]] for p in points], [p[y[0]] for p in points], marker=".", label=label, **style)
+        for point in (point for point in points if point.get("promise") and point["call_share"] < 1):
+            axes.annotate(str(point["promise"]), (point[x[0]], point[y[0]]), (3, 5), textcoords="offset points")
     axes.set(xlabel=x[1], ylabel=y[1])
     low, high = axes.get_ylim()
     room = max(0, 0.1 - (high - low)) / 2  # or a few pairs' difference would look like a cliff

@@ -12,7 +12,8 @@ from streamer.evaluation.guesses import answers_of
 from streamer.evaluation.scores import Guess, accuracy_interval, of_irrelevant, paired_difference
 from streamer.llm.cost import cost_of
 from streamer.records.pairs import likelier
-from streamer.settings import PolicyName, Settings
+from streamer.settings import Settings
+from streamer.settings.sections import PolicyName
 
 _THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _NEGLIGIBLE = 0.01

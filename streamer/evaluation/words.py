@@ -1,6 +1,6 @@
 """A report's verdict in plain words, for the terminal and the page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamer.llm.cost import money
@@ -37,6 +37,8 @@ def verdict_lines(report: Mapping[str, Any]) -> list[tuple[str, str]]:
             least = setup["settings"]["calibration"]["min_labels"]
             lines.append((heading, f"Not started: it needs {least} pairs to learn from, with 10 of each label."))
     lines.append(("A million pairs", _price(verdict["million_pairs"])))
+    if student := report.get("student"):
+        lines.append(("A student", _trades(student)))
     if other := report.get("comparison"):
         said = f"{_accuracy(other['accuracy'])}. {_finding(other['final']) if other['final'] else ''}"
         lines.append((f"With {other['name']}", f"{said} A million pairs: {_price(other['million_pairs'])}"))
@@ -71,6 +73,14 @@ def _price(cost: Mapping[str, Any]) -> str:
     if cost["price"] is None:
         return f"About {tokens}. Set budget.prompt_price and budget.completion_price for their price."
     return f"About {money(cost['price'])} at your prices, for {tokens}."
+
+
+def _trades(curve: Sequence[Mapping[str, float]]) -> str:
+    each = ("at {promise}, {call_share:.0%} of the calls and {accuracy:.1%}".format_map(point) for point in curve[1:])
+    return (
+        f"Asking every time scores {curve[0]['accuracy']:.1%}. By skip.disagreement: {'; '.join(each)}. "
+        "These are for new queries and these few pairs: a student that has had more answers saves more."
+    )
 
 
 def _method(setup: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from scipy.special import betaincinv, logit
 
 from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Answer, Evidence
-from streamer.records.pairs import centred, sign
+from streamer.records.pairs import Label, centred, likelier, sign
 from streamer.settings import Settings
 
 _SUREST_LOG_ODDS = 4.6  # 99%. Chat models are often certain to twenty digits, which means no more
@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     evidence: Evidence
     prompt_key: str | None  # the LLM and prompt that answered, if one was asked
     answer: Evidence
+    ask_chance: float = 1.0  # below 1 where a student was sure of the pair
 
 
 def answer_inputs(answer: Answer) -> Evidence:
@@ -105,3 +106,11 @@ class Calibrator:
     def final(self, answer: Answer, evidence: Evidence) -> float | None:
         """None until there are enough labels: then the LLM's own answer stands."""
         return self.with_llm(_with_answer(evidence, answer_inputs(answer))) if self.with_llm else None
+
+    def verdict(self, answer: Answer, evidence: Evidence, threshold: float) -> tuple[Label, float]:
+        """The final label and probability that this answer gives."""
+        if (calibrated := self.final(answer, evidence)) is not None:
+            return likelier(calibrated, threshold), calibrated
+        stated = float(answer.label == "relevant") if answer.probability is None else answer.probability
+        # An LLM that samples can name the less likely label. At the usual threshold, that is kept.
+        return answer.label if threshold == 0.5 else likelier(stated, threshold), stated

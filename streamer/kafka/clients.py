@@ -12,12 +12,13 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from streamer.errors import Stop
-from streamer.settings import KafkaSettings
+from streamer.settings.sections import KafkaSettings
 
 MAX_MESSAGE_BYTES = 8 * 2**20  # the most that managed brokers commonly allow
 
 LABELERS = "labelers"
 LEARNERS = "learners"
+TRAINERS = "trainers"
 
 # Harmless: a consumer's property that was given to a producer, and a broker that has only just started.
 _NOISE = re.compile("CONFWARN|Coordinator load in progress")

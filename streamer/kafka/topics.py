@@ -61,6 +61,9 @@ class Topics:
         # Only closed segments are compacted, and `status` reads all of this topic.
         self.summary = Topic(self.log.name + ".summary", 1, {"cleanup.policy": "compact", "segment.ms": "3600000"})
         self.all = [self.events, self.labels, self.decisions, self.dead_letters, self.reviews, self.log, self.summary]
+        # Short segments, since each student takes tens of megabytes until it is compacted away.
+        self.students = Topic(prefix + "student-models", 1, self.summary.config | {"segment.bytes": str(128 << 20)})
+        self.all += [self.students] * settings.trains_student
 
     def compacted(self, name: str) -> Topic:
         return Topic(self.kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})

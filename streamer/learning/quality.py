@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple, Self
 
 from streamer.evidence.reliability import calibration_error
@@ -22,10 +23,17 @@ class ScoredDecision(NamedTuple):
     llm_right: bool | None
     locale: str | None
     review: ReviewReason | None
+    ask_chance: float = 1.0  # it is stored in the outcome
 
 
 def _mean(values: Sequence[float]) -> float | None:
     return sum(values) / len(values) if values else None
+
+
+def _llm_accuracy(sample: Sequence[ScoredDecision]) -> float | None:
+    """A student leaves the LLM the hard pairs, so each check counts for all the pairs that it stands for."""
+    asked = [(scored.llm_right, 1 / scored.ask_chance) for scored in sample if scored.llm_right is not None]
+    return fmean(*zip(*asked, strict=True)) if asked else None
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Quality:
             sample="audit" if enough else "all",
             labels=len(sample),
             final_accuracy=_mean([scored.final_right for scored in sample]),
-            llm_accuracy=_mean([scored.llm_right for scored in sample if scored.llm_right is not None]),
+            llm_accuracy=_llm_accuracy(sample),
             calibration_error=calibration_error((scored.probability, scored.relevant) for scored in sample),
             by_locale={locale: _mean(rights) for locale, rights in locales.items()},
         )

@@ -50,7 +50,8 @@ class RecordStore:
         return read_update(former[0][-1]) if former else None
 
     def _put(self, slot: int, update: Update) -> None:
-        key, outcome = update.event_id, judged(update)
+        key, found = update.event_id, judged(update)
+        outcome = found and (found[0], found[1][:-1])  # the review stays last, where the index looks for it
         body = update.model_copy(update={"vectors": None}).to_json()
         self._db.put("records", slot, key, outcome and orjson.dumps(outcome, default=tuple).decode(), body)
         if awaited := update.trial and update.trial.awaited:
@@ -71,7 +72,7 @@ class RecordStore:
     def outcomes(self) -> list[tuple[Outcome, ScoredDecision]]:
         """Of the latest labelled decisions, oldest first."""
         rows = (orjson.loads(row) for (row,) in self._db.execute(f"SELECT outcome {_LATEST_JUDGED}", self._window))
-        return [(Outcome(*outcome), ScoredDecision(*scored)) for outcome, scored in rows]
+        return [(Outcome(*outcome), ScoredDecision(*scored, *outcome[4:])) for outcome, scored in rows]
 
     def containing(self, text: str) -> Iterator[list[Update]]:
         """In batches."""

@@ -26,6 +26,14 @@ HAVING NOT max(outcome IS NOT NULL AND (
     ?1 IS NULL OR json_extract(outcome, '$[0][2]') IS ?1 OR json_extract(outcome, '$[1][5]') IS 'uncertain'))
 ORDER BY pair_hash LIMIT ?2
 """
+# An outcome's '$[4]' is its chance of being asked. Below 1, and with no prompt key, a student gave the label.
+_SPARED = """
+SELECT pair_hash FROM (SELECT slot, outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?2)
+CROSS JOIN pool USING (slot)
+WHERE json_extract(outcome, '$[0][4]') < 1 AND json_extract(outcome, '$[0][2]') IS NULL
+AND NOT EXISTS (SELECT 1 FROM rehearsals r WHERE r.pair_hash = pool.pair_hash AND r.prompt_key = ?1)
+GROUP BY pair_hash ORDER BY max(slot)
+"""
 
 
 class RehearsalStore:
@@ -46,6 +54,18 @@ class RehearsalStore:
             "SELECT * FROM rehearsals WHERE ?1 IS NULL OR prompt_key = ?1 AND answered ORDER BY pair_hash, id LIMIT ?2"
         )
         return [Outcome(*orjson.loads(row[-1])) for row in self._db.verified(query, prompt_key, max(0, limit))]
+
+    def outcomes_of_spared(self, prompt_key: str, limit: int) -> list[Outcome]:
+        """The latest that this LLM and prompt answered, of pairs that a student had decided."""
+        query = (
+            "SELECT rehearsals.* FROM rehearsals JOIN records USING (id) WHERE prompt_key = ? AND answered "
+            "AND json_extract(rehearsals.outcome, '$[4]') < 1 ORDER BY slot DESC LIMIT ?"
+        )
+        return [Outcome(*orjson.loads(row[-1])) for row in self._db.verified(query, prompt_key, max(0, limit))]
+
+    def spared(self, prompt_key: str, window: int) -> list[str]:
+        """Hashes of the latest labelled decisions' pairs that a student decided, and that have no rehearsal."""
+        return [pair_hash for (pair_hash,) in self._db.execute(_SPARED, prompt_key, window)]
 
     def count(self, prompt_key: str | None) -> tuple[int, int]:
         """Those asked of this LLM and prompt, or with no key all; and how many of them were answered."""

@@ -183,6 +183,10 @@ class Replica:
         # Rehearsals only make up for what real decisions lack.
         wanted, window = self._settings.outcomes_wanted, self._settings.calibration.window
         answered = self.rehearsals.outcomes(self.prompt_key, wanted - counts[self.prompt_key])
+        # Without these, the calibrator would meet only the pairs that a student finds hard.
+        spared = sum(outcome.ask_chance < 1 and not outcome.prompt_key for outcome in real)
+        answered = [outcome for outcome in answered if outcome.ask_chance == 1 or not spared]
+        answered += self.rehearsals.outcomes_of_spared(self.prompt_key, spared) if spared else []
         answered += (outcome for outcome in real if outcome.prompt_key == self.prompt_key)
         seeds = self.rehearsals.outcomes(None, window - len(sampled) if len(sampled) < wanted else 0)
         # Accuracy is of this LLM and prompt's decisions, and of those that needed no call since its first.

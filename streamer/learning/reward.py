@@ -59,7 +59,10 @@ def reward_rows(update: Update) -> list[RewardRow]:
 
 def outcome_of(update: Update, asked: Trial | Rehearsal) -> Outcome:
     relevant, llm = update.judgment.label == "relevant", asked.llm
-    return Outcome(relevant, asked.evidence, llm.prompt_key if llm else None, answer_inputs(llm) if llm else {})
+    stamp = update.trial and update.trial.student
+    # A rehearsal takes the place of the call that a student spared, and otherwise was no matter of chance.
+    chance = stamp.ask_chance if stamp and (asked is update.trial or not stamp.check) else 1.0
+    return Outcome(relevant, asked.evidence, llm.prompt_key if llm else None, answer_inputs(llm) if llm else {}, chance)
 
 
 def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:

@@ -6,7 +6,15 @@ from typing import Literal, NamedTuple, Self
 import orjson
 
 from streamer.errors import Stop
-from streamer.records.decisions import Answer, DecidedBy, Demonstration, Evidence, PolicyStamp, ReviewReason
+from streamer.records.decisions import (
+    Answer,
+    DecidedBy,
+    Demonstration,
+    Evidence,
+    PolicyStamp,
+    ReviewReason,
+    StudentStamp,
+)
 from streamer.records.events import Record
 from streamer.records.pairs import Label, Pair, digest
 from streamer.selection import features
@@ -73,6 +81,7 @@ class Trial(Record):
     evidence: Evidence
     policy: PolicyStamp
     review: ReviewReason | None = None
+    student: StudentStamp | None = None
     shown: list[Shown] | None  # None if the text of a demonstration is not to be had
     awaited: Awaited | None = None
     features: bytes | None = None

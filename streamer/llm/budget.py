@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from streamer.errors import Usage
-from streamer.settings import BudgetSettings
+from streamer.settings.sections import BudgetSettings
 
 LIMITS = ("requests_per_minute", "tokens_per_minute", "spend_per_day")
 _MINUTE = 60

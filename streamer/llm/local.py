@@ -13,7 +13,7 @@ from streamer.errors import AskAgain, Reject, Stop
 from streamer.llm.prompt import Prompt, Wording
 from streamer.records.decisions import Answer
 from streamer.records.pairs import likelier
-from streamer.settings import LlmSettings
+from streamer.settings.sections import LlmSettings
 
 log = structlog.get_logger()
 

@@ -21,7 +21,7 @@ from streamer.llm.openai_request import RequestForm
 from streamer.llm.prompt import Prompt, Wording
 from streamer.llm.verdict import VerdictReader
 from streamer.records.decisions import Answer
-from streamer.settings import LlmSettings
+from streamer.settings.sections import LlmSettings
 
 log = structlog.get_logger()
 

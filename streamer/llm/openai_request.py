@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from streamer.llm.openai_errors import Failure
-from streamer.settings import LlmSettings
+from streamer.settings.sections import LlmSettings
 
 _ROOM_TO_REASON = 8  # times llm.max_tokens
 _LEAST_ROOM = 16

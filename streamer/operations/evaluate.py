@@ -15,10 +15,13 @@ from streamer.evaluation.cases import Split
 from streamer.evaluation.experiment import NEED_TRIALS, POLICIES, Contender, Run, run
 from streamer.evaluation.output import FILES, keep_earlier, write_pairs, write_report, write_settings
 from streamer.evaluation.report import Report
+from streamer.evaluation.student import StudentTrial
 from streamer.evaluation.verdict import Verdict
 from streamer.llm.account import Account, OnBilledProgress
 from streamer.llm.cost import Cost, sample_prompts
 from streamer.settings import Settings, read_tables
+from streamer.student import network
+from streamer.student.store import StudentStore
 
 
 class Evaluation:
@@ -59,13 +62,29 @@ class Evaluation:
             for other in self._other(verdict.policy):
                 runs = {**runs, other.name: await self._run(other, account, on_progress)}
                 comparison = {"name": other.name, **verdict.against(runs[other.name], other.settings)}
+            student = self._student_curve(runs[verdict.policy], account, on_progress)
         report = Report(self._splits, self._settings).figures(runs)
-        report |= {"verdict": verdict.figures(), "comparison": comparison}
+        report |= {"verdict": verdict.figures(), "comparison": comparison, "student": student}
         earlier = keep_earlier(out)
         write_report(out, report)
         write_pairs(out, self._test, runs)
         write_settings(out, self._settings, report["verdict"])
         return report | {"bill": account.bill(), "earlier": earlier}
+
+    def _student_curve(self, run: Run, account: Account, on_progress: OnBilledProgress) -> list[dict[str, float]]:
+        if not (settings := self._settings).trains_student:
+            return []
+        store = StudentStore(account.db, settings, network.make_architecture(settings))
+        trial = StudentTrial(
+            settings,
+            self._embedder(settings.embedder),
+            store,
+            lambda done, total: on_progress("training", done, total, account.bill()),
+        )
+        answered = [(case, one) for case, one in zip(self._test, run.test, strict=True) if one and one.llm]
+        # Experts judge little of a deployment's traffic, so the scored pairs teach only the LLM's answers.
+        scored = {case.event.pair.hash for case in self._test}
+        return trial.curve(answered, [case for case in self._splits[0].known if case.event.pair.hash not in scored])
 
     def _other(self, policy: str) -> list[Contender]:
         """The compared configuration, if there is one. It wins over the environment, or the two could be the same."""

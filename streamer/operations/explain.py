@@ -16,6 +16,7 @@ from streamer.engine.pipeline import Pipeline
 from streamer.engine.planner import Planner
 from streamer.errors import Reject, Stop
 from streamer.kafka.decisions import read_decision
+from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.reader import Reader
 from streamer.kafka.topics import Topics
 from streamer.learning.checkpoint import FILE_NAME
@@ -29,6 +30,7 @@ from streamer.records.parsing import validate
 from streamer.settings import Settings
 from streamer.worker.follower import as_entry
 from streamer.worker.generations import log_of
+from streamer.worker.trainer.role import SUMMARY_KEY
 
 _FIRST_STRETCH = 10_000
 
@@ -45,7 +47,8 @@ def explain(settings: Settings, event_id: str | None, pair: Mapping[str, Any]) -
             decision = decision or asyncio.run(_decide(pair, settings, replica, embedder))
         except Reject as error:
             raise Stop(f"the pair got no label: {error}") from None
-        return explanation(decision, replica, embedder, settings)
+        figures = KeyValueTopic(topics, topics.summary).read().get(SUMMARY_KEY) if decision.student else None
+        return explanation(decision, replica, embedder, settings) | ({"student_now": figures} if figures else {})
 
 
 async def _decide(pair: Mapping[str, Any], settings: Settings, replica: Replica, embedder: Embedder) -> Decision:

@@ -42,6 +42,7 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     bill: str = ""
     cost: Cost | None = None  # of a dry run
+    student: dict[str, Any] | None = None
 
 
 def label_file(
@@ -83,7 +84,7 @@ def label_file(
                 return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=cost)
             await job.decide()
             job.write(out)
-            return Summary(job.summary.rows, notes + job.summary.notes, account.bill())
+            return Summary(job.summary.rows, notes + job.summary.notes, account.bill(), student=job.summary.student)
 
     return asyncio.run(run())
 
@@ -135,11 +136,14 @@ class LabelJob:
         if not total:
             return
         self._on_progress("learning", 0, 0)
-        # The threshold is applied on writing, so that trying another costs nothing.
-        settings, done = self._settings.changed(calibration={"threshold": 0.5}, skip={"cache_seconds": 0}), count(1)
+        settings, done = self._settings.changed(skip={"cache_seconds": 0}), count(1)
+        if not settings.trains_student:  # the threshold is applied on writing, so that trying another costs nothing
+            settings = settings.changed(calibration={"threshold": 0.5})
         embedder = make_embedder(settings.embedder)
         tune_process()
-        engine = LocalEngine(settings, embedder, self._account.caller(settings))
+        engine = LocalEngine(settings, embedder, self._account.caller(settings), self._account.db)
+        if engine.student:
+            engine.student.on_step = partial(self._on_progress, "training")
         await engine.learn(self._judged, self._on_progress)
         if self._judged and settings.calibration.enabled and not engine.log.replica.model.calibrator.with_llm:
             needed = f"{settings.calibration.min_labels} rehearsed pairs, with 10 of each label"
@@ -156,7 +160,9 @@ class LabelJob:
                     yield [Request(event_for(p), p.hash, partial(keep, p), cancelled=not needed) for p, needed in batch]
 
         self._on_progress("labelling", 0, total)
-        await engine.pipeline.run(batches())
+        await engine.run(batches())
+        if engine.student:
+            self.summary.student = engine.student.certificate.figures() | engine.student.tally.savings()._asdict()
 
     def write(self, out: Path) -> None:
         names = [self._free_name(name) for name in Result._fields]

@@ -10,6 +10,7 @@ from streamer.kafka.topics import Topics
 from streamer.settings import Settings
 from streamer.worker.generations import newest_log
 from streamer.worker.monitor.watchdog import REPORT_SECONDS, WORKER_PREFIX
+from streamer.worker.trainer.role import SUMMARY_KEY
 
 
 def status(settings: Settings) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def status(settings: Settings) -> dict[str, Any]:
     workers = [facts for facts in reports if time.time() - facts["written_at"] < 3 * REPORT_SECONDS]
     if model := summary.get("model"):
         # The learner's figures are of its own LLM and prompt, which labelers may have left behind.
-        in_use = {worker["prompt_key"] for worker in workers if worker["roles"] != "learner"}
+        in_use = {worker["prompt_key"] for worker in workers if worker["roles"] in ("both", "labeler")}
         model["current"] = not in_use or model.get("prompt_key") in in_use
     return {
         "schema_version": 1,
@@ -32,5 +33,6 @@ def status(settings: Settings) -> dict[str, Any]:
         "learners": [{"id": one.id, "host": one.host, "active": 0 in one.partitions} for one in learners],
         "workers": workers,
         "model": model,
+        "student": summary.get(SUMMARY_KEY),
         "warnings": list(topic_warnings(topics, settings, newest_log(topics))),
     }

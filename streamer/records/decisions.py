@@ -9,7 +9,8 @@ from streamer.errors import Usage
 from streamer.records.events import Event, Record
 from streamer.records.pairs import Label
 
-DecidedBy = Literal["llm", "cache", "expert", "pool"]
+DecidedBy = Literal["llm", "cache", "expert", "pool", "student"]
+QueryKind = Literal["met", "new"]  # whether a student has had answers for that query
 SkipReason = Literal["not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed"]
 ReviewReason = Literal["uncertain", "audit"]
 Evidence = dict[str, float]
@@ -56,6 +57,17 @@ class PolicyStamp(Record):
     round: int | None = None  # of the comparison with the control
 
 
+class StudentStamp(Record):
+    """On each decision that reached the student: what it made of the pair, and how the LLM came to be asked or not."""
+
+    version: str | None  # None where no certified student was at hand
+    query: QueryKind | None
+    label: Label | None  # only where it was sure
+    ask_chance: Probability
+    check: bool  # in the uniform sample that is asked whatever the student says
+    period: str  # changes with the LLM, the prompt or the threshold, and at each drift alarm
+
+
 class Decision(Event):
     """A record of `labeled-events`."""
 
@@ -70,6 +82,7 @@ class Decision(Event):
     evidence: Evidence
     policy: PolicyStamp
     review: ReviewReason | None = None
+    student: StudentStamp | None = Field(None, exclude_if=lambda stamp: stamp is None)
 
 
 class ReviewRequest(Decision):

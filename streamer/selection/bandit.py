@@ -6,7 +6,7 @@ from streamer.evidence.neighbourhood import Candidates, Neighbourhood
 from streamer.evidence.pool import Member, Pool, distinct
 from streamer.selection.features import Features
 from streamer.selection.policy import Belief, Pick, best_last
-from streamer.settings import BanditSettings
+from streamer.settings.sections import BanditSettings
 
 
 class Bandit:

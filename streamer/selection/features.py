@@ -14,7 +14,7 @@ from streamer.embedding.vectors import Floats, joined
 from streamer.evidence.neighbourhood import Candidates
 from streamer.records.decisions import Evidence
 from streamer.selection.ridge import Fit, solve
-from streamer.settings import BanditSettings
+from streamer.settings.sections import BanditSettings
 
 # Stored rows have this layout. A change needs a new version, which makes a new generation of the log.
 VERSION = 1

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from streamer.embedding.vectors import Floats, snap
-from streamer.settings import Reward
+from streamer.settings.sections import Reward
 
 REWARDS: tuple[Reward, ...] = get_args(Reward)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from streamer.embedding.embedder import Embedder
-from streamer.engine.pipeline import EMBED_BATCH, Pipeline, Request, take
+from streamer.engine.pipeline import EMBED_BATCH, Pipeline, Request, Students, take
 from streamer.engine.planner import Planner
 from streamer.learning.replica import Replica
 from streamer.llm.backend import Backend, warn_of_shutdown
@@ -15,9 +15,11 @@ from streamer.worker.role import Problem
 
 
 class PipelineThread:
-    def __init__(self, settings: Settings, embedder: Embedder, replica: Replica, backend: Backend) -> None:
+    def __init__(
+        self, settings: Settings, embedder: Embedder, replica: Replica, backend: Backend, students: Students | None
+    ) -> None:
         self.caller = Caller(backend, settings, observe_call)
-        self._pipeline = Pipeline(settings, embedder, Planner(settings, replica), self.caller, observe_stage)
+        self._pipeline = Pipeline(settings, embedder, Planner(settings, replica), self.caller, observe_stage, students)
         self._backend = backend
         self._loop = asyncio.new_event_loop()
         self._requests: asyncio.Queue[Request] = asyncio.Queue()

@@ -6,14 +6,14 @@ import socket
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Literal
 
 import structlog
 from threadpoolctl import threadpool_limits
 
-from streamer.embedding.embedder import make_embedder
+from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.process import tune_process
 from streamer.errors import Stop
 from streamer.evidence.database import Corrupt, is_corruption
@@ -24,6 +24,8 @@ from streamer.learning.checkpoint import discard
 from streamer.llm.backend import Backend, make_backend
 from streamer.llm.spending import Spending
 from streamer.settings import Settings
+from streamer.student import network
+from streamer.student.training import Training
 from streamer.worker.follower import Follower
 from streamer.worker.labeler.role import Labeler
 from streamer.worker.learner.role import Learner
@@ -33,15 +35,19 @@ from streamer.worker.monitor.watchdog import Watchdog
 from streamer.worker.pipeline_thread import PipelineThread
 from streamer.worker.role import Problem, Role
 from streamer.worker.state_folder import StateFolder
+from streamer.worker.trainer.follower import StudentFollower
+from streamer.worker.trainer.role import Trainer
 
 log = structlog.get_logger()
 
-Roles = Literal["both", "labeler", "learner"]
+Roles = Literal["both", "labeler", "learner", "trainer"]
 _MEASURE_SECONDS = 3
 
 
 class Service:
     def __init__(self, settings: Settings, roles: Roles) -> None:
+        if roles == "trainer" and not settings.trains_student:
+            raise Stop("--role trainer has nothing to do. Set student.enabled or skip.disagreement.")
         self._settings = settings
         self._wanted = roles
         self._running: list[tuple[Role, threading.Thread]] = []
@@ -93,18 +99,7 @@ class Service:
         follower = Follower(settings, topics, embedder, self._folder.replica)
         for warning in topic_warnings(topics, settings, follower.log):
             log.warning(warning)
-        roles: list[Role] = [follower]
-        pipeline = (
-            backend if isinstance(backend, str) else PipelineThread(settings, embedder, follower.replica, backend)
-        )
-        if self._wanted != "labeler":
-            roles.append(Learner(settings, topics, follower, embedder, self._folder.ledger, pipeline))
-        if isinstance(pipeline, PipelineThread):
-            self._spending = Spending(pipeline.caller.gate.budget, self._folder.spending)
-            self._repeat("spending", self._spending.save)
-            self._spawn("pipeline", pipeline.run)
-            if self._wanted != "learner":
-                roles.append(Labeler(settings, topics, follower, pipeline, self._folder.worker_id))
+        roles = [follower, *self._roles(follower, embedder, backend)]
         facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.prompt_key}
         monitor = Watchdog(topics, roles, self._folder.worker_id, facts)
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
@@ -113,8 +108,34 @@ class Service:
         self._monitor = monitor
         log.info("started", roles=self._wanted, state=str(self._folder.path), policy=settings.selection.policy)
 
+    def _roles(self, follower: Follower, embedder: Embedder, backend: Backend | str) -> Iterator[Role]:
+        settings, topics, replica, students = self._settings, follower.topics, follower.replica, None
+        if settings.trains_student and self._wanted != "learner":
+            architecture = network.make_architecture(settings)
+            yield (students := StudentFollower(settings, topics, replica.generation, architecture))
+            if self._runs("trainer"):
+                architecture.fetch()
+                yield Trainer(follower, students, Training(settings, replica, embedder, architecture))
+        serving = students.serving if students else None
+        pipeline = (
+            backend if isinstance(backend, str) else PipelineThread(settings, embedder, replica, backend, serving)
+        )
+        if self._runs("learner"):
+            yield Learner(settings, topics, follower, embedder, self._folder.ledger, pipeline)
+        if isinstance(pipeline, PipelineThread):
+            self._spending = Spending(pipeline.caller.gate.budget, self._folder.spending)
+            self._repeat("spending", self._spending.save)
+            self._spawn("pipeline", pipeline.run)
+            if self._runs("labeler"):
+                yield Labeler(settings, topics, follower, pipeline, self._folder.worker_id)
+
+    def _runs(self, role: Roles) -> bool:
+        return self._wanted in ("both", role)
+
     def _backend(self) -> Backend | str:
         """Or why there is none. A worker that only learns needs it for rehearsals alone, and goes on without."""
+        if self._wanted == "trainer":
+            return "a trainer makes no call"
         if self._wanted == "learner" and not self._settings.rehearsal.labels:
             return "rehearsal.labels is 0"
         try:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from streamer.cli.app import app
 from streamer.embedding.encoder import Encoder
 from streamer.errors import Stop
-from streamer.settings import EmbedderSettings
+from streamer.settings.sections import EmbedderSettings
 
 JARGON = {"red": "seven", "blue": "window", "green": "river", "black": "music", "white": "table", "gold": "paper"}
 

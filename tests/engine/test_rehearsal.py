@@ -5,6 +5,7 @@ import pytest
 
 from streamer.engine.rehearsal import Rehearser
 from streamer.errors import Reject
+from streamer.records.decisions import StudentStamp
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS
 from tests.support.checks import conforms
@@ -90,3 +91,22 @@ def test_uncertain_labels_push_no_real_outcome_out_of_the_window():
         decisions = engine.decide(cases, SimulatedLlm(fair))
         engine.teach(cases, [one.model_copy(update={"review": review}) for one in decisions])
     assert (engine.replica.model.real_outcomes.total(), engine.log.rehearser.due()) == (110, [])
+
+
+def test_a_students_decision_is_rehearsed_once_labelled_and_checks_count_for_what_they_stand_for():
+    engine = ToyEngine(shop(20, "seed"), skip={"disagreement": 0.05}, rehearsal={"labels": 1})
+    engine.rehearse(llm := SimulatedLlm(lambda *_: 0.9))
+    cases = [case("spared", "a", "b"), case("check", "c", "d"), case("hard", "e", "f", "irrelevant")]
+    spared, check, hard = engine.decide(cases, llm)
+    sure = StudentStamp(version="v", query="met", label="relevant", ask_chance=0.25, check=False, period="p")
+    decisions = [
+        spared.model_copy(update={"decided_by": "student", "llm": None, "demonstrations": [], "student": sure}),
+        check.model_copy(update={"student": sure.model_copy(update={"check": True})}),
+        hard.model_copy(update={"student": sure.model_copy(update={"label": None, "ask_chance": 1})}),
+    ]
+    engine.teach([cases[1], cases[0], cases[2]], decisions)
+    assert engine.replica.model.quality.llm_accuracy == pytest.approx(4 / 5)
+    assert [event.event_id for event in engine.log.rehearser.due()] == ["spared"]
+    engine.rehearse(llm)
+    assert not engine.log.rehearser.due()
+    assert len(engine.replica.rehearsals.outcomes_of_spared(engine.replica.prompt_key, 10)) == 1

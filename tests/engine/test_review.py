@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamer.engine.review import Reviewer
-from streamer.settings import ReviewSettings
+from streamer.settings.sections import ReviewSettings
 
 
 def test_the_budget_goes_to_the_least_sure_and_the_audit_is_uniform():

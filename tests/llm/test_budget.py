@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from streamer.errors import Usage
 from streamer.llm.budget import Budget
-from streamer.settings import BudgetSettings
+from streamer.settings.sections import BudgetSettings
 
 DAY = 86_400
 

@@ -4,7 +4,7 @@ import pytest
 from streamer.embedding.vectors import snap
 from streamer.selection.features import Features
 from streamer.selection.ridge import Ridge, solve
-from streamer.settings import BanditSettings
+from streamer.settings.sections import BanditSettings
 
 LAMBDAS = {"lambda_state": 7, "lambda_action": 0.4, "lambda_mutual": 2.5, "lambda_scalars": 0.05}
 

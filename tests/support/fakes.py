@@ -2,11 +2,15 @@
 
 import asyncio
 import csv
+import io
+import os
 import random
 import re
+import zipfile
 import zlib
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -43,6 +47,44 @@ class WordEmbedder:
         sums = [sum(_word_vector(word, self.dimension) for word in text.lower().split()) for text in texts]
         vectors = np.array(sums).reshape(len(pairs), 2, self.dimension)
         return snap(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+
+
+class WordArchitecture:
+    """A student's network that is a ridge regression on hashed words, and on how many words the two texts share."""
+
+    def __init__(self, settings=None):
+        self.trainings = 0
+
+    def fetch(self):
+        pass
+
+    def train(self, examples, on_step):
+        on_step(0, 1)
+        self.trainings += 1
+        rows, targets = _word_rows([one.pair for one in examples]), [4 * one.target - 2 for one in examples]
+        weights = np.linalg.solve(rows.T @ rows + np.eye(rows.shape[1]), rows.T @ targets)
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as zipped:
+            zipped.writestr(zipfile.ZipInfo("weights"), weights.tobytes())
+            zipped.writestr(zipfile.ZipInfo("padding"), bytes(int(os.environ.get("TEST_STUDENT_BYTES", 0))))
+        return archive.getvalue()
+
+    def load(self, weights):
+        vector = np.frombuffer(zipfile.ZipFile(io.BytesIO(weights)).read("weights"))
+        return SimpleNamespace(logits=lambda pairs: _word_rows(pairs) @ vector)
+
+
+def _word_rows(pairs):
+    rows = np.zeros((len(pairs), 256))
+    for row, pair in zip(rows, pairs, strict=True):
+        row[[2 + zlib.crc32(word.encode()) % 254 for word in pair.ad.split()]] = 1
+        row[:2] = 1, len(set(pair.query.split()) & set(pair.ad.split()))
+    return rows
+
+
+def matching(query, ad, shown=()):
+    """A judge that a student can learn: an ad that repeats a word of the query is mostly relevant."""
+    return 0.9 if bool(set(query.split()) & set(ad.split())) == (zlib.crc32(ad.encode()) % 100 > 0) else 0.1
 
 
 class SimulatedLlm:

@@ -8,6 +8,8 @@ import zlib
 
 from aiohttp import web
 
+from tests.support.fakes import matching
+
 
 def completion(text, tokens=None, finish_reason="stop"):
     """`tokens` is a list of (text, {alternative: probability})."""
@@ -32,11 +34,16 @@ def chance_for(ad):
     return 0.1 + 0.8 * (zlib.crc32(ad.encode()) % 101 + 0.25) / 101
 
 
-def ordinary(ad):
-    chance = chance_for(ad)
+def ordinary(ad, chance=None):
+    chance = chance or chance_for(ad)
     word = "relevant" if chance >= 0.5 else "irrelevant"
     tokens = [("<Label>", {}), (word, {"relevant": chance, "irrelevant": 1 - chance}), ("</Label>", {})]
     return completion(f"<Label>{word}</Label>", tokens)
+
+
+def learnable(ad, body):
+    """A response that a student can learn to give."""
+    return ordinary(ad, matching(re.findall(r"<Query>(.*)</Query>", body["messages"][-1]["content"])[-1], ad))
 
 
 class StubLlm:

@@ -1,6 +1,7 @@
-"""The real commands with a toy embedder, so that it starts without torch.
+"""The real commands with a toy embedder and student, so that they start without torch.
 
 SIGUSR1 makes a worker kill itself at the worst moment: with records delivered, and their offsets not yet committed.
+SIGUSR2 does so in the middle of publishing a student.
 """
 
 import os
@@ -11,11 +12,12 @@ import threading
 from streamer.cli.app import main
 from streamer.embedding import embedder
 from streamer.kafka.clients import Kafka
-from tests.support.fakes import WordEmbedder
+from streamer.student import network
+from tests.support.fakes import WordArchitecture, WordEmbedder
 
 
 class DoomedProducer:
-    armed = False
+    armed = armed_to_publish = False
 
     def __init__(self, producer):
         self._producer = producer
@@ -25,15 +27,25 @@ class DoomedProducer:
         if self.armed and (name == "commit_transaction" or (name == "flush" and is_labelers)):
             self._producer.flush(5)
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.armed_to_publish and name == "produce":
+            return self._produce_until_a_manifest
         return getattr(self._producer, name)
+
+    def _produce_until_a_manifest(self, topic, value, key, *others, **options):
+        if key == b"manifest":
+            self._producer.flush(5)
+            os.kill(os.getpid(), signal.SIGKILL)
+        self._producer.produce(topic, value, key, *others, **options)
 
 
 if __name__ == "__main__":
     real_producer = Kafka.producer
     Kafka.producer = lambda *args: DoomedProducer(real_producer(*args))
     signal.signal(signal.SIGUSR1, lambda *_: setattr(DoomedProducer, "armed", True))
+    signal.signal(signal.SIGUSR2, lambda *_: setattr(DoomedProducer, "armed_to_publish", True))
     if room := os.environ.get("TEST_DISK_BYTES"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), int(room)))
     name, _, dimension = os.environ.get("TEST_EMBEDDER", "words").partition(":")
     embedder.make_embedder = lambda settings: WordEmbedder(int(dimension or 16), name)
+    network.make_architecture = WordArchitecture
     main()

@@ -1,6 +1,7 @@
 from tests import chaos
 
 SHORT = {"workers": 2, "events": 900, "labels": 150, "freezes": 0, "bursts": 1, "outage_seconds": 0, "seed": 1}
+SHORT |= {"student": False}  # test_student has its faults
 
 
 def test_kills_and_a_broker_restart_lose_and_double_nothing(tmp_path):

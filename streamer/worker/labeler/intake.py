@@ -8,7 +8,7 @@ from streamer.errors import Reject
 from streamer.kafka.reader import Incoming
 from streamer.records.events import Event
 from streamer.records.parsing import decode, nest, validate, with_id
-from streamer.settings import InputField
+from streamer.settings.sections import InputField
 from streamer.worker.labeler.buffer import Job, Tombstone
 
 _KEY = "@key"

@@ -13,8 +13,9 @@ from typing import Any, TypeVar, get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from streamer.llm.budget import LIMITS
-from streamer.records.decisions import DecidedBy, ReviewReason, SkipReason
+from streamer.records.decisions import DecidedBy, QueryKind, ReviewReason, SkipReason
 from streamer.records.pairs import LABELS
+from streamer.student.certificate import FORECAST_PROMISES
 
 disable_created_metrics()
 REGISTRY = CollectorRegistry()
@@ -61,12 +62,12 @@ review_requests = _declare(
 )
 lag = _declare(Gauge, "lag_events", "Events in this worker's partitions that have no committed result.")
 buffered = _declare(Gauge, "buffered_events", "Events read and not yet committed.")
-partitions = _declare(Gauge, "assigned_partitions", "Input partitions that this worker exclusions.")
+partitions = _declare(Gauge, "assigned_partitions", "Input partitions that this worker owns.")
 stage_seconds = _declare(
     Histogram,
     "stage_seconds",
     "An event's time in each stage. `total` runs from its Kafka timestamp to its commit.",
-    stage=("embed", "select", "llm", "order", "commit", "total"),
+    stage=("embed", "student", "select", "llm", "order", "commit", "total"),
 )
 halted = _declare(Gauge, "halted", "1 while the labeler is halted because the deployment is at fault.")
 
@@ -127,6 +128,32 @@ bandit_lead = _declare(
 )
 control_labels = _declare(Gauge, "control_labels", "The labels behind the bandit's lead.", arm=("bandit", "knn"))
 fallback = _declare(Gauge, "fallback", "1 while KNN serves because the bandit fell behind.")
+
+# The student. All are 0 while it is off.
+trainer_active = _declare(Gauge, "trainer_active", "1 on the worker that is the active trainer.")
+student_certified = _declare(
+    Gauge,
+    "student_certified",
+    "1 while this worker's student may answer that kind of query.",
+    query=get_args(QueryKind),
+)
+student_disagreement = _declare(
+    Gauge,
+    "student_disagreement_ratio",
+    "Recent labels that differ from the reference, by the checks; its 95% bound; and skip.disagreement.",
+    value=("estimate", "high", "promise"),
+)
+student_would_save = _declare(
+    Gauge, "student_would_save_ratio", "The calls that each promise would save.", promise=[*map(str, FORECAST_PROMISES)]
+)
+student_check_chance = _declare(Gauge, "student_check_ratio", "The events that are asked whatever the student says.")
+student_alarms = _declare(Gauge, "student_drift_alarms", "Drift alarms with the present LLM and prompt.")
+student_age = _declare(Gauge, "student_age_seconds", "Since the latest student was trained.")
+student_training = _declare(Gauge, "student_training_seconds", "Since the next student fell due, or 0.")
+certificate_age = _declare(Gauge, "student_certificate_age_seconds", "Since a trainer last vouched for the checks.")
+students_refused = _declare(
+    Counter, "students_refused_total", "Corrupt students and certificates that were passed over."
+)
 
 # Kafka
 kafka_reachable = _declare(Gauge, "kafka_reachable", "0 while Kafka does not answer this worker.")

@@ -9,7 +9,7 @@ import structlog
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from streamer.errors import Stop
-from streamer.settings import MetricsSettings
+from streamer.settings.sections import MetricsSettings
 from streamer.worker.monitor.metrics import REGISTRY, healthy
 from streamer.worker.role import Problem
 

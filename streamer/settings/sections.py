@@ -1,11 +1,8 @@
-"""Settings: defaults, then a TOML file, then `STREAMER_<SECTION>__<KEY>` variables."""
+"""Each section of the settings, with its defaults and limits."""
 
-import os
-import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -18,13 +15,10 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    ValidationError,
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from streamer.errors import Stop
 from streamer.records.events import MAX_AD_CHARS
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -33,7 +27,6 @@ PolicyName = Literal["bandit", "knn", "bm25", "random", "static", "none"]
 Reward = Literal["continuous", "discrete"]
 InputField = Literal["event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale", "metadata"]
 
-_WHOLE_TABLE = re.compile(r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS|__EXTRA_BODY)?", re.IGNORECASE)
 # The delivery guarantees rest on these.
 _RESERVED_PROPERTIES = {
     "acks",
@@ -187,12 +180,30 @@ class RehearsalSettings(Section):
     labels: NonNegativeInt = 500
 
 
+class StudentSettings(Section):
+    enabled: bool = False
+    model: str = Field("cross-encoder/ms-marco-MiniLM-L6-v2", min_length=1)
+    max_tokens: int = Field(128, ge=16, le=512)
+    min_answers: int = Field(500, ge=50, le=1_000)
+    window: int = Field(20_000, ge=2_000, le=500_000)
+
+
 class SkipSettings(Section):
     expert_pairs: bool = True
     cache_seconds: NonNegativeFloat = 3_600
     cache_size: PositiveInt = 100_000
     error_rate: float | None = Field(None, gt=0, lt=0.5)
     check_share: Share = 0.05
+    disagreement: float | None = Field(None, gt=0, lt=0.5)
+
+    @field_validator("disagreement")
+    @classmethod
+    def _can_be_kept(cls, promise: float | None, info: ValidationInfo) -> float | None:
+        if promise and info.data.get("error_rate"):
+            raise ValueError("skip.error_rate is set too. Keep one of the two")
+        if promise and info.data.get("check_share") == 0:
+            raise ValueError("it is kept by checks, so skip.check_share must be above 0")
+        return promise
 
 
 class ControlSettings(Section):
@@ -241,95 +252,3 @@ class MetricsSettings(Section):
 class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "text"] = "auto"
-
-
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="STREAMER_", env_nested_delimiter="__", frozen=True)
-
-    kafka: KafkaSettings = KafkaSettings()
-    input: InputSettings = InputSettings()
-    llm: LlmSettings = LlmSettings()
-    prompt: PromptSettings = PromptSettings()
-    embedder: EmbedderSettings = EmbedderSettings()
-    selection: SelectionSettings = SelectionSettings()
-    bandit: BanditSettings = BanditSettings()
-    calibration: CalibrationSettings = CalibrationSettings()
-    rehearsal: RehearsalSettings = RehearsalSettings()
-    skip: SkipSettings = SkipSettings()
-    control: ControlSettings = ControlSettings()
-    review: ReviewSettings = ReviewSettings()
-    budget: BudgetSettings = BudgetSettings()
-    worker: WorkerSettings = WorkerSettings()
-    state: StateSettings = StateSettings()
-    metrics: MetricsSettings = MetricsSettings()
-    log: LogSettings = LogSettings()
-
-    @property
-    def outcomes_wanted(self) -> int:
-        """How many a rehearsal makes up. The calibrator would not use more than its window."""
-        return min(self.rehearsal.labels, self.calibration.window)
-
-    @property
-    def rehearsal_calls(self) -> int:
-        """At most. Only the bandit and the calibrator learn from them."""
-        return self.outcomes_wanted if self.calibration.enabled or self.selection.policy == "bandit" else 0
-
-    def changed(self, **sections: Mapping[str, Any]) -> Self:
-        """A copy with other values for some keys. None leaves a key as it is."""
-        changed = {}
-        for name, keys in sections.items():
-            if name not in type(self).model_fields or not isinstance(keys, Mapping):
-                raise Stop(f"{name}: no such section. Choose from {', '.join(type(self).model_fields)}.")
-            section = getattr(self, name)
-            given = {key: getattr(section, key) for key in section.model_fields_set}
-            try:
-                changed[name] = type(section)(**given | {k: value for k, value in keys.items() if value is not None})
-            except ValidationError as error:
-                raise Stop("\n".join(_explain({**p, "loc": (name, *p["loc"])}) for p in error.errors())) from None
-        return self.model_copy(update=changed)
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
-
-
-def read_tables(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise Stop(f"cannot read {path} as UTF-8 TOML: {error}") from None
-
-
-def load_settings(path: Path | None = None) -> Settings:
-    for variable in os.environ:
-        section, nested, _ = variable.lower().removeprefix("streamer_").partition("__")
-        if variable.upper().startswith("STREAMER_") and nested and section not in Settings.model_fields:
-            raise Stop(f"{variable}: no such section. Choose from {', '.join(Settings.model_fields)}.")
-        if variable.upper().startswith("STREAMER_LLM__EXTRA_BODY__"):  # its value would be sent as text
-            raise Stop(
-                f'{variable}: give all fields as one JSON object, as in STREAMER_LLM__EXTRA_BODY={{"top_k": 5}}.'
-            )
-    try:
-        return Settings(**read_tables(path) if path else {})
-    except ValidationError as error:
-        raise Stop("\n".join(map(_explain, error.errors()))) from None
-    except SettingsError as error:
-        whole = [name for name in os.environ if _WHOLE_TABLE.fullmatch(name)]
-        raise Stop(f"{', '.join(whole) or error}: give a JSON object, or set one key as NAME__KEY.") from None
-
-
-def _explain(problem: Mapping[str, Any]) -> str:
-    """Names the setting, and never its value, which may be a secret."""
-    place = [str(part) for part in problem["loc"] if part != "[key]"]
-    message = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "extra_forbidden":
-        parent: Any = Settings.model_fields[place[0]].annotation if len(place) > 1 else Settings
-        message = f"no such setting. Choose from {', '.join(parent.model_fields)}"
-    return f"{'.'.join(place)} (STREAMER_{'__'.join(place).upper()}): {message}"

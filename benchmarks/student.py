@@ -1,0 +1,115 @@
+"""The student, with the recorded answers of a strong LLM standing in for it."""
+
+import asyncio
+import copy
+import random
+from itertools import chain, product
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from benchmarks.recorded import Recording, read
+from benchmarks.rig import Stopwatch
+from streamer.embedding.embedder import make_embedder
+from streamer.engine.local import LocalEngine, event_for
+from streamer.files.layout import Layout
+from streamer.files.table import Table
+from streamer.llm.cache import open_store
+from streamer.llm.caller import Caller
+from streamer.llm.prompt import wording_for
+from streamer.records.events import Event
+from streamer.settings import load_settings
+from tests.support.student_stream import SCENARIOS, after_a_shift, outcome
+
+JUDGED = 300
+
+
+def student(folder: Path, cache: Path, promises: str = "0.05,0.1", streams: str = "crossed,real", tuning: bool = False):
+    """FOLDER is as for `recorded`, with en.crossed. CACHE keeps the trained weights.
+
+    With --tuning, it measures on training pairs that it holds back, and never reads the test sets.
+    """
+    base, (pool, train) = load_settings(), read(folder, "pool", "train")
+    crossed = list(Table(folder / "en.crossed.jsonl", Layout()).all(Event))
+    known = random.Random(0).sample(pool + train, len(pool + train))
+    if tuning:
+        queries = {one.query for one in known[-150:] if sum(other.query == one.query for other in known) < 9}
+        new, known = [one for one in known if one.query in queries], [one for one in known if one.query not in queries]
+        tests, known, crossed = (
+            {"held": known[-400:], "new": new},
+            known[:-400],
+            [e for e in crossed if e.query not in queries],
+        )
+    else:
+        tests = dict(zip(("test", "fresh"), read(folder, "test", "fresh"), strict=True))
+    backend = Recording(folder / "en.strong-model.graded.jsonl", chain(known, crossed, *tests.values()), base)
+    embedder = make_embedder(base.embedder)
+
+    async def run(promise, name):
+        settings = base.changed(skip={"disagreement": promise, "cache_seconds": 0})
+        engine = LocalEngine(settings, embedder, Caller(backend, settings), open_store(cache))
+        await engine.learn(known[:JUDGED])
+        stream = known[JUDGED:] + crossed * (name == "crossed")
+        random.Random(1).shuffle(stream)
+        rows, state = [], None
+        for on, cases in {"stream": stream, **tests}.items():
+            if state:
+                vars(engine.student._supervisor).update(copy_of(state))
+                engine._pipeline._planner._router._allowances.clear()
+            with Stopwatch() as watch:
+                decisions = await engine.decide([event_for(one.pair) for one in cases])
+            state = state or copy_of(vars(engine.student._supervisor))
+            asked = [await reference(decision, engine, backend, settings) for decision in decisions]
+            found = figures(cases, decisions, asked) | {"alarms": engine.student.certificate.alarms}
+            rows.append({"promise": promise, "stream": name, "on": on, **found, "seconds": watch.seconds})
+        return rows
+
+    for name, promise in product(streams.split(","), map(float, promises.split(","))):
+        yield from asyncio.run(run(promise, name))
+
+
+def copy_of(state):
+    """A student never changes, so it is shared."""
+    return copy.deepcopy(state, {id(state["student"]): state["student"]})
+
+
+async def reference(decision, engine, backend, settings):
+    if decision.decided_by != "student":
+        return decision.label
+    answer = await backend.ask(wording_for(settings).prompt(decision.pair))
+    return engine.log.replica.model.calibrator.verdict(answer, decision.evidence, settings.calibration.threshold)[0]
+
+
+def figures(cases, decisions, asked):
+    reached = [(decision, label) for decision, label in zip(decisions, asked, strict=True) if decision.student]
+    judged = [row for row in zip(cases, decisions, asked, strict=True) if hasattr(row[0], "label")]
+    return {
+        "calls": fmean(decision.decided_by == "llm" for decision, _ in reached),
+        "disagreement": fmean(decision.label != label for decision, label in reached),
+        "accuracy": fmean(decision.label == case.label for case, decision, _ in judged),
+        "asking_every_time": fmean(label == case.label for case, _, label in judged),
+        "new_queries": fmean(decision.student.query == "new" for decision, _ in reached),
+    }
+
+
+def promise(streams: int = 100, disagreement: float = 0.05):
+    """Simulated streams, with made-up models: how often the promise holds, and what passes after an abrupt shift."""
+    for name, scenario in SCENARIOS.items():
+        runs = [outcome(scenario, seed, disagreement) for seed in range(streams)]
+        unalarmed = [run for run in runs if not run["alarms"]]
+        yield {
+            "scenario": name,
+            "held": fmean(run["disagreement"] <= disagreement for run in runs),
+            **{figure: fmean(run[figure] for run in runs) for figure in ("disagreement", "calls", "alarms")},
+            "reported_bound_held": fmean(
+                run["whole_stream"] <= run["reported"].disagreement_bound for run in unalarmed
+            ),
+        }
+    for name, lag in (("worker", 64), ("file", 448)):
+        passed, differing = np.array([after_a_shift(seed, lag) for seed in range(streams)]).T
+        yield {
+            "shift_in_a": name,
+            **{f"passed_p{rank}": np.percentile(passed, rank) for rank in (50, 95)},
+            **{f"differing_p{rank}": np.percentile(differing, rank) for rank in (50, 95)},
+        }

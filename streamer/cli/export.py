@@ -1,0 +1,31 @@
+"""`streamer export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.cli.common import Config, start, stdout
+
+app = typer.Typer(help="Take what the product has learned elsewhere.", no_args_is_help=True)
+
+
+@app.command()
+def student(
+    out: Annotated[Path, typer.Option(file_okay=False, help="A new folder.")],
+    cache: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="The answers of a `label` job, in place of a deployment."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Write the latest student as a folder that transformers loads, with its measured quality."""
+    settings = start(config)
+    from streamer.operations.export_student import export_student
+
+    quality = export_student(settings, out, cache)
+    stdout.print(f"Wrote student {quality['version']} to {out}, with quality.json.", soft_wrap=True)
+    for kind, one in quality["agreement_alone"].items():
+        stdout.print(
+            f"On {kind} queries it agrees with the final answer on {one['share']:.1%} of {one['checks']:,} checks."
+        )

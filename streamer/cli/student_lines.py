@@ -1,0 +1,45 @@
+"""A student's figures in words, for `label`, `status` and `explain`."""
+
+import time
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from streamer.llm.cost import money
+from streamer.student.certificate import CERTIFICATE_SECONDS
+
+_KINDS = {"met": "queries that it has met", "new": "new queries"}
+
+
+def student_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if not figures["version"]:
+        yield "student", "none yet: the first is trained after student.min_answers answers"
+        return
+    age = timedelta(seconds=max(0, round(time.time() - figures["trained_at"])))
+    kinds = " and ".join(_KINDS[kind] for kind in figures["certified"])
+    state = f"certified for {kinds}" if kinds else "waiting for more checks" if figures["promise"] else "only watching"
+    if time.time() - figures["written_at"] > CERTIFICATE_SECONDS:
+        state = "not in use: no trainer is running"
+    yield "student", f"{figures['version']}, trained {age} ago, {state}"
+    if figures["promise"]:
+        yield from saving_lines(figures)
+    else:
+        yield from forecast_lines(figures)
+    if figures["alarms"]:
+        yield "drift", f"alarms so far: {figures['alarms']}. After each, the LLM was asked until a student passed again"
+
+
+def saving_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    saved, pairs = figures["calls_saved"], figures["pairs"]
+    worth = f", worth about {money(figures['money_saved'])}" if figures["money_saved"] else ""
+    yield "saved", f"{saved:,} of {pairs:,} calls ({saved / max(1, pairs):.0%}){worth}"
+    measured = (
+        "{disagreement:.1%} of labels, by the checks (95% bound {disagreement_bound:.1%}; promised {promise:.1%})"
+    )
+    yield "disagreement", measured.format_map(figures)
+
+
+def forecast_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if shares := figures["would_save"]:
+        each = ", ".join(f"{share:.0%} at {promise}" for promise, share in shares.items())
+        yield "would save", f"of the calls, by skip.disagreement: {each}"

@@ -1,0 +1,161 @@
+"""A transformers model that reads a query and its ad together: its fine-tuning, and its use."""
+
+import io
+import random
+import threading
+import zipfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from more_itertools import batched
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
+
+from streamer.embedding import int8
+from streamer.embedding.hardware import choose_device, dtype_for, length_batches, loading, lower_priority
+from streamer.embedding.vectors import Floats
+from streamer.errors import Stop
+from streamer.records.pairs import Pair
+from streamer.settings import Settings
+from streamer.student.network import Example, OnStep
+
+_EPOCHS = 2
+_BATCH = 32
+_LEARNING_RATE = 1.5e-4
+_SORTED_TOGETHER = 16 * _BATCH  # so that a batch has little padding, and is still random
+_CACHED = 50_000
+_INT8_ERROR = 0.5  # in log-odds
+_PROBES = Pair("usb c cable", "Braided USB-C charging cable, 2 m"), Pair("desk lamp", "Cotton kitchen towels")
+
+
+class CrossEncoders:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings.student
+        self._device = choose_device(settings.embedder.device)
+
+    def fetch(self) -> None:
+        self._pretrained()
+
+    def train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
+        """Always from the pretrained weights, so that a student is a function of its examples alone."""
+        with ThreadPoolExecutor(1, "training", lower_priority) as thread:
+            return thread.submit(self._train, examples, on_step).result()
+
+    def _train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
+        encoder = self._pretrained()
+        model, rows = encoder.model, encoder.tokenize([example.pair for example in examples])
+        model.get_input_embeddings().requires_grad_(False)  # half of the weights, and few are met twice
+        batches = list(_shuffled_batches([len(row["input_ids"]) for row in rows]))
+        optimiser = torch.optim.AdamW((p for p in model.parameters() if p.requires_grad), _LEARNING_RATE, fused=True)
+        schedule = get_linear_schedule_with_warmup(optimiser, len(batches) // 10, len(batches))
+        for step, batch in enumerate(batches):
+            on_step(step, len(batches))
+            targets, weights = torch.tensor([examples[n][1:] for n in batch], device=self._device).T
+            logits = encoder.forward([rows[n] for n in batch])
+            optimiser.zero_grad()
+            torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, weights).backward()
+            if not torch.nn.utils.clip_grad_norm_(model.parameters(), 1).isfinite():
+                raise Stop("training the student gave NaN. Choose another student.model.")
+            optimiser.step()
+            schedule.step()
+        return encoder.to_bytes()
+
+    def load(self, weights: bytes) -> "CrossEncoder":
+        with TemporaryDirectory(prefix="streamer-student-") as folder:
+            zipfile.ZipFile(io.BytesIO(weights)).extractall(folder)
+            encoder = CrossEncoder(folder, self._device, use_safetensors=True, trust_remote_code=False)
+        encoder.try_int8()
+        return encoder
+
+    def _pretrained(self) -> "CrossEncoder":
+        with loading("student.model", self._settings.model), torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)  # for a model that has no scoring head yet
+            encoder = CrossEncoder(self._settings.model, self._device, num_labels=1, ignore_mismatched_sizes=True)
+        encoder.tokenizer.model_max_length = min(self._settings.max_tokens, encoder.tokenizer.model_max_length)
+        return encoder
+
+
+class CrossEncoder:
+    def __init__(self, name: str, device: torch.device, **options: Any) -> None:
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        # Never in training mode: over two epochs, dropout only costs time.
+        self.model: Any = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, **options)
+        self.model.to(device).eval()
+        self._device = device
+        self._int8: int8.Int8Bert | None = None
+        self._cache: LRUCache[Pair, float] = LRUCache(_CACHED)
+        self._lock = threading.Lock()  # for the cache and the tokenizer
+
+    def logits(self, pairs: Sequence[Pair]) -> Floats:
+        with self._lock:
+            known = {pair: self._cache[pair] for pair in pairs if pair in self._cache}
+            unknown = [pair for pair in dict.fromkeys(pairs) if pair not in known]
+            rows = dict(zip(unknown, self.tokenize(unknown), strict=True)) if unknown else {}
+        workers = torch.get_num_threads() if self._int8 else 1
+        batches = length_batches({pair: len(row["input_ids"]) for pair, row in rows.items()}, self._device, workers)
+        with ThreadPoolExecutor(workers, initializer=lower_priority) as threads:
+            results = threads.map(self._infer, ([rows[pair] for pair in batch] for batch in batches))
+            for batch, logits in zip(batches, results, strict=True):
+                known.update(zip(batch, logits, strict=True))
+        with self._lock:
+            self._cache.update(known)
+        return np.array([known[pair] for pair in pairs])
+
+    def tokenize(self, pairs: Sequence[Pair]) -> list[dict[str, list[int]]]:
+        columns = self.tokenizer([p.plain.query for p in pairs], [p.plain.ad for p in pairs], truncation=True)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def forward(self, rows: Sequence[dict[str, list[int]]]) -> torch.Tensor:
+        width = max(len(row["input_ids"]) for row in rows)
+        padding = dict.fromkeys(rows[0], 0) | {"input_ids": self.tokenizer.pad_token_id or 0}
+        inputs = {
+            name: torch.tensor([row[name] + [pad] * (width - len(row[name])) for row in rows], device=self._device)
+            for name, pad in padding.items()
+        }
+        if self._int8:
+            states = self._int8(inputs["input_ids"], inputs["attention_mask"].bool(), inputs.get("token_type_ids"))
+            logits: torch.Tensor = self.model.classifier(self.model.bert.pooler(states))
+        else:
+            halved = dtype_for("auto", self._device) == torch.bfloat16
+            with torch.autocast(self._device.type, torch.bfloat16, halved):
+                logits = self.model(**inputs).logits
+        return logits[:, 0].float()
+
+    @torch.inference_mode()
+    def _infer(self, rows: Sequence[dict[str, list[int]]]) -> list[float]:
+        return self.forward(rows).nan_to_num(0, 0, 0).tolist()
+
+    @torch.inference_mode()
+    def try_int8(self) -> None:
+        """Some models have outliers that 8 bits cannot hold, so it is tried before it is trusted."""
+        if self._device.type == "cpu" and self.model.config.model_type == "bert" and int8.supports(self.model):
+            rows = self.tokenize(_PROBES)
+            exact = self.forward(rows)
+            self._int8 = int8.Int8Bert(self.model.bert)
+            if (self.forward(rows) - exact).abs().max() > _INT8_ERROR:
+                self._int8 = None
+
+    def to_bytes(self) -> bytes:
+        """The weights are stored in 16 bits, and load in 32. This model is of no use afterwards."""
+        archive = io.BytesIO()
+        with TemporaryDirectory(prefix="streamer-student-") as folder, zipfile.ZipFile(archive, "w") as zipped:
+            self.model.half().save_pretrained(folder)
+            self.model.config.dtype = torch.float32
+            self.model.config.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+            for path in sorted(Path(folder).iterdir()):
+                zipped.writestr(zipfile.ZipInfo(path.name), path.read_bytes())
+        return archive.getvalue()
+
+
+def _shuffled_batches(lengths: Sequence[int]) -> Iterator[Sequence[int]]:
+    rng = random.Random(0)
+    for _ in range(_EPOCHS):
+        groups = batched(rng.sample(range(len(lengths)), len(lengths)), _SORTED_TOGETHER)
+        batches = [batch for group in groups for batch in batched(sorted(group, key=lengths.__getitem__), _BATCH)]
+        yield from rng.sample(batches, len(batches))

@@ -1,0 +1,1 @@
+"""The role that trains and certifies students, and how workers get them."""
