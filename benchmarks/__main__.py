@@ -10,7 +10,7 @@ from benchmarks import embedding, endurance, files, latency, recorded, scale, se
 from streamer.cli.common import start
 
 SPEED = [
-    *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding),
+    *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding, student.student_worker),
     *(latency.delay, latency.learning, latency.seeding),
     *(files.label_speed, files.label_memory),
     *(scale.large_pool, endurance.ledger, endurance.learner, endurance.repeats, endurance.soak),

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import random
+import time
 from itertools import chain, product
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +11,8 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.recorded import Recording, read
-from benchmarks.rig import Stopwatch
+from benchmarks.rig import Stopwatch, broker, rig
+from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
 from streamer.engine.local import LocalEngine, event_for
 from streamer.files.layout import Layout
@@ -21,6 +23,7 @@ from streamer.llm.prompt import wording_for
 from streamer.records.events import Event
 from streamer.settings import load_settings
 from tests.support.student_stream import SCENARIOS, after_a_shift, outcome
+from tests.support.waiting import until
 
 JUDGED = 300
 
@@ -113,3 +116,30 @@ def promise(streams: int = 100, disagreement: float = 0.05):
             **{f"passed_p{rank}": np.percentile(passed, rank) for rank in (50, 95)},
             **{f"differing_p{rank}": np.percentile(differing, rank) for rank in (50, 95)},
         }
+
+
+def student_worker(window: int = 2_000, events: int = 2_048):
+    """A worker that labels while it trains, over ten windows of answers; then its rate once the student answers.
+
+    The stub always gives one label, so that the student can take all but the checks.
+    """
+    small_caches = {"embedder__cache_size": 1_000, "skip__cache_size": 1_000, "student__window": window}
+    with broker() as address, rig(address) as made:
+        worker = made.seeded_worker(**small_caches)
+        yield {"without_a_student": made.rate(distinct(events, "plain"))}
+        worker.stop()
+        worker, memory, unhealthy = made.worker(student__enabled=True, **small_caches).ready(), [], 0
+        for round_ in range(10):
+            made.send_events(distinct(window, f"round{round_}-"))
+            while not made.all_committed():
+                unhealthy += worker.get("/healthz")[0] != 200
+                time.sleep(0.5)
+            memory.append(round(worker.metric("process_resident_memory_bytes") / 1e6))
+        until(lambda: not worker.metric("student_training_seconds"), 900)
+        lost, trained = worker.log.count("partitions revoked"), worker.log.count("student published")
+        yield {"memory_mb": memory, "students": trained, "failed_health_checks": unhealthy, "partitions_lost": lost}
+        worker.stop()
+        worker = made.worker(skip__disagreement=0.05, **small_caches).ready()
+        worker.reaches("student_certified", 2)
+        rate = made.rate(distinct(events, "taught"))
+        yield {"with_a_student": rate, "its_share": worker.metric("decisions_total", decided_by="student") / events}

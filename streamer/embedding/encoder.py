@@ -73,7 +73,9 @@ class Encoder:
         return self._settings.query_prefix + pair.plain.query, self._settings.ad_prefix + pair.plain.ad
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        tokens: list[list[int]] = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens)["input_ids"]
+        only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
+        encoded = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens, **only_ids)
+        tokens: list[list[int]] = encoded["input_ids"]
         return tokens
 
     def forward(self, rows: Sequence[list[int]]) -> torch.Tensor:

@@ -6,10 +6,12 @@ which rows are in them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky
+from scipy.linalg.lapack import strtri
 
 from streamer.embedding.vectors import Floats, snap
 from streamer.settings.sections import Reward
@@ -25,9 +27,14 @@ class Fit:
 
     def confidence(self, features: Floats) -> Floats:
         """√(xᵀA⁻¹x) for each row."""
-        whitened = solve_triangular(self.factor, features.T.astype(np.float32), lower=True, check_finite=False)
-        widths: Floats = np.linalg.norm(whitened, axis=0)
+        widths: Floats = np.linalg.norm(self._whitening @ features.T.astype(np.float32), axis=0)
         return widths
+
+    @cached_property
+    def _whitening(self) -> Floats:
+        """The factor's inverse. A product with it is faster than a triangular solve, and lets other threads run."""
+        inverse: Floats = strtri(self.factor, lower=True)[0]
+        return inverse
 
 
 class Ridge:

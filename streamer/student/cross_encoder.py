@@ -28,7 +28,7 @@ _EPOCHS = 2
 _BATCH = 32
 _LEARNING_RATE = 1.5e-4
 _SORTED_TOGETHER = 16 * _BATCH  # so that a batch has little padding, and is still random
-_CACHED = 50_000
+_CACHED = 10_000  # more than the checks that are scored again and again
 _INT8_ERROR = 0.5  # in log-odds
 _PROBES = Pair("usb c cable", "Braided USB-C charging cable, 2 m"), Pair("desk lamp", "Cotton kitchen towels")
 
