@@ -6,7 +6,7 @@ import os
 
 import typer
 
-from benchmarks import embedding, endurance, files, latency, recorded, scale, selection, student, throughput
+from benchmarks import embedding, endurance, files, grades, latency, recorded, scale, selection, student, throughput
 from streamer.cli.common import start
 
 SPEED = [
@@ -39,6 +39,6 @@ def everything(context: typer.Context):
             printing(benchmark)()
 
 
-for command in (*SPEED, recorded.recorded, selection.selection, student.student, student.promise):
+for command in (*SPEED, recorded.recorded, grades.grades, selection.selection, student.student, student.promise):
     app.command()(printing(command))
 app()

@@ -20,6 +20,7 @@ from streamer.evidence.reliability import calibration_error
 from streamer.files.layout import Layout
 from streamer.files.table import Table
 from streamer.llm.caller import Caller
+from streamer.llm.grade_reader import graded_answer
 from streamer.llm.prompt import wording_for
 from streamer.records.decisions import Answer
 from streamer.records.events import ExpertLabel
@@ -32,13 +33,17 @@ class Recording:
 
     def __init__(self, answers, labels, settings):
         self._wording, self._model = wording_for(settings), settings.llm.model_name
-        chances = {row["event_id"]: row["grades"]["Exact"] for row in map(json.loads, answers.read_text().splitlines())}
-        self._chances = {self._wording.prompt(one.pair).body: chances[one.event_id] for one in labels}
+        self._scale = settings.scale
+        grades = {row["event_id"]: row["grades"] for row in map(json.loads, answers.read_text().splitlines())}
+        self._grades = {self._wording.prompt(one.pair).body: grades[one.event_id] for one in labels}
 
     async def ask(self, prompt, *, insist=False):
-        chance = self._chances[prompt.body.rpartition("\n\n")[2]]
+        grades = self._grades[prompt.body.rpartition("\n\n")[2]]
+        verdict = {"label": likelier(grades["Exact"]), "probability": grades["Exact"]}
+        if self._scale:
+            verdict = graded_answer(self._scale, max(grades, key=grades.get), grades)
         stamps = {"model": self._model, "prompt_version": self._wording.version}
-        return Answer(**stamps, label=likelier(chance), probability=chance, prompt_tokens=0, completion_tokens=0)
+        return Answer(**stamps, **verdict, prompt_tokens=0, completion_tokens=0)
 
 
 def read(folder, *names):
@@ -71,7 +76,7 @@ def recorded(folder: Path, judged: str = "500,3099", draws: int = 6, error_rates
     # The skip rule rests on real decisions only, so here the training pairs come as traffic.
     for rate, (name, test) in product(map(float, filter(None, error_rates.split(","))), tests.items()):
         contender = Contender.named("none", base.changed(skip={"error_rate": rate}))
-        split = Split(as_cases(pool, "pool"), as_cases(train, "train"), [], as_cases(test, "test"))
+        split = Split(as_cases(pool, "pool", base), as_cases(train, "train", base), [], as_cases(test, "test", base))
         decisions = asyncio.run(run(contender, split, embedder, Caller(backend, contender.settings))).test
         right = np.array([decision.label == one.label for one, decision in zip(test, decisions, strict=True)])
         skipped = np.array([not decision.llm for decision in decisions])

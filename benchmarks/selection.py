@@ -20,7 +20,7 @@ from streamer.settings import load_settings
 def selection(folder: Path, cache: Path, rehearsals: int = 200, pairs: int = 400):
     """The LLM's own accuracy on en.test, with en.pool and en.train as seeds. `unsigned` lacks the signed features."""
     base, (pool, train, test) = load_settings(), read(folder, "pool", "train", "test")
-    split = Split(as_cases(pool + train, "pool"), [], [], as_cases(test[:pairs], "test"), rehearsed=True)
+    split = Split(as_cases(pool + train, "pool", base), [], [], as_cases(test[:pairs], "test", base), rehearsed=True)
     embedder, with_sign, guesses = make_embedder(base.embedder), Features.with_sign, {}
 
     async def play(policy):

@@ -55,14 +55,15 @@ def student(folder: Path, cache: Path, promises: str = "0.05,0.1", streams: str 
         await engine.learn(known[:JUDGED])
         stream = known[JUDGED:] + crossed * (name == "crossed")
         random.Random(1).shuffle(stream)
-        rows, state = [], None
+        rows, state, routed, router = [], None, None, engine._pipeline._planner._router
         for on, cases in {"stream": stream, **tests}.items():
             if state:
                 vars(engine.student._supervisor).update(copy_of(state))
-                engine._pipeline._planner._router._allowances.clear()
+                vars(router).update(copy.deepcopy(routed))
             with Stopwatch() as watch:
                 decisions = await engine.decide([event_for(one.pair) for one in cases])
             state = state or copy_of(vars(engine.student._supervisor))
+            routed = routed or copy.deepcopy(vars(router))
             asked = [await reference(decision, engine, backend, settings) for decision in decisions]
             found = figures(cases, decisions, asked) | {"alarms": engine.student.certificate.alarms}
             rows.append({"promise": promise, "stream": name, "on": on, **found, "seconds": watch.seconds})

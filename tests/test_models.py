@@ -17,6 +17,7 @@ from transformers import (
 from streamer.embedding.encoder import Encoder
 from streamer.embedding.int8 import Int8Bert
 from streamer.errors import Reject, Stop
+from streamer.llm.backend import make_backend
 from streamer.llm.local import LocalBackend
 from streamer.llm.prompt import Prompt, wording_for
 from streamer.records.pairs import Pair
@@ -133,3 +134,21 @@ def test_batched_label_scores_equal_the_models_own_next_token(device, name):
         assert answer.probability == pytest.approx(logits[0][0, words].softmax(0)[0].item(), abs=2e-3)
     with pytest.raises(Reject, match="max_chars"):
         asyncio.run(backend.ask(Prompt("", "word " * 5_000, "")))
+
+
+def test_a_local_model_gives_grades_that_share_a_token_the_probabilities_of_their_whole_spellings():
+    settings = Settings(
+        llm={"backend": "local", "model": "distilbert/distilgpt2", "precision": "float32"},
+        scale={"relevant": ["very good", "good"], "irrelevant": ["very bad", "good for nothing"]},
+    )
+    backend = make_backend(settings)
+    prompt = wording_for(settings).prompt(Pair("kettle", "Steel kettle"))
+    chances = asyncio.run(backend.ask(prompt)).grade_probabilities
+
+    def odds(after, one, other):
+        logits = backend._model(**backend._tokenizer(prompt.text + after, return_tensors="pt")).logits[0, -1]
+        return (logits[backend._tokenizer.encode(one)] - logits[backend._tokenizer.encode(other)]).exp().item()
+
+    assert sum(chances.values()) == pytest.approx(1)
+    assert chances["very good"] / chances["very bad"] == pytest.approx(odds(" very", " good", " bad"), rel=1e-3)
+    assert chances["good"] / chances["good for nothing"] == pytest.approx(odds(" good", "\n", " for"), rel=1e-3)

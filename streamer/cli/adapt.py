@@ -52,7 +52,7 @@ def adapt_encoder(
     settings = start(config).changed(embedder={"precision": "float32"})
     if out.exists() and any(out.iterdir()):
         raise Stop(f"{out} is not empty, and workers may be using it. Choose another --out.")
-    layout = layout_of(column, label_value, encoding)
+    layout = layout_of(settings, column, label_value, encoding)
     judged = _judged(Table(labels, layout), limit) if labels else {}
     training, held_out = _split(Table(file, layout), limit, unwanted={pair.hash for pair in judged})
     create_out(out)

@@ -18,6 +18,7 @@ from streamer.cli import (
     migrate,
     redrive,
     retract,
+    review,
     run,
     send,
     status,
@@ -38,7 +39,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
     "On files": [evaluate.evaluate, label.label],
     "Run": [demo, broker.broker, run.run, tail.tail],
     "Operate": [status.status, explain.explain, redrive.redrive, retract.retract],
-    "Improve": [adapt.adapt_encoder, migrate.migrate],
+    "Improve": [review.review, adapt.adapt_encoder, migrate.migrate],
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -32,6 +33,12 @@ LabelValues = Annotated[
     list[str] | None,
     typer.Option("--label-value", metavar="VALUE=LABEL", help="Such as Good=relevant or 0=irrelevant. Repeatable."),
 ]
+TIME_FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
+Since = Annotated[
+    datetime | None, typer.Option(formats=TIME_FORMATS, metavar="TIME", help="From this on; UTC by default.")
+]
+Until = Annotated[datetime | None, typer.Option(formats=TIME_FORMATS, metavar="TIME", help="Before this.")]
+TableOut = Annotated[Path, typer.Option(dir_okay=False, help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DateFormat = Annotated[str | None, typer.Option(help="How labeled_at is written, such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
@@ -62,6 +69,7 @@ def printable(text: str) -> str:
 
 
 def layout_of(
+    settings: Settings,
     columns: list[str] | None,
     labels: list[str] | None,
     encoding: str,
@@ -72,7 +80,12 @@ def layout_of(
     if twice := [value for value, meant in meanings.items() if len(meant) > 1]:
         raise Stop(f"--label-value: '{twice[0]}' is given two meanings.")
     return Layout(
-        _mapping("--column", columns), {value: one for value, (one,) in meanings.items()}, dates, encoding, sheet
+        _mapping("--column", columns),
+        {value: one for value, (one,) in meanings.items()},
+        dates,
+        encoding,
+        sheet,
+        settings.scale,
     )
 
 

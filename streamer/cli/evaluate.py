@@ -83,11 +83,11 @@ def evaluate(
     from streamer.evaluation.cases import Split, as_cases, by_query, limited
     from streamer.operations.evaluate import Evaluation, check_out
 
-    layout, cases = layout_of(column, label_value, encoding, date_format, sheet), {}
+    layout, cases = layout_of(settings, column, label_value, encoding, date_format, sheet), {}
     for part, path in {"judged": judged, **parts}.items():
         if path:
-            labels, notes = read_judged(Table(path, layout))
-            cases[part] = as_cases(labels, part)
+            labels, notes = read_judged(Table(path, layout), settings.labels.resolve)
+            cases[part] = as_cases(labels, part, settings)
             warn(notes)
     if judged:
         splits = by_query(cases["judged"], settings.selection.seed)
@@ -147,6 +147,11 @@ def _show(report: dict[str, Any], out: Path) -> None:
             str(row["threshold"]), *(percent(row[k]) for k in ("accuracy", "recall", "precision", "flagged"))
         )
     stdout.print(verdict, "", policies, "", thresholds, "")
+    if graded := report["verdict"]["grades"]:
+        confusion = Grid("experts \\ final", *graded["grades"], box=None, pad_edge=False)
+        for grade, counts in zip(graded["grades"], graded["final"]["confusion"], strict=True):
+            confusion.add_row(grade, *map(str, counts))
+        stdout.print(confusion, "")
     stdout.print(
         f"Figures are percentages. This run made {report['bill']}. The rest is in {out / 'report.html'}", soft_wrap=True
     )

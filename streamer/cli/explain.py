@@ -55,25 +55,40 @@ def _show(decision: Decision, facts: dict[str, Any]) -> None:
         for shown in facts["demonstrations"]:
             text = f"{shown['query']} → {shown['ad']}" if shown["query"] else "(its text has changed)"
             numbers = ("–" if shown[name] is None else f"{shown[name]:.3f}" for name in _FIGURES)
-            grid.add_row(f"{printable(text)}\n  {printable(shown['id'])}", shown["label"], *numbers)
+            grid.add_row(
+                f"{printable(text)}\n  {printable(shown['id'])}", shown.get("grade") or shown["label"], *numbers
+            )
         stdout.print(grid, "")
-    llm, expert, policy = decision.llm, facts["expert"], decision.policy
+    llm, expert, judges, policy = decision.llm, facts["expert"], facts["judges"], decision.policy
     chance = f", P(relevant) {llm.probability:.3f}" if llm and llm.probability is not None else ""
     lines = {
         "pair": f"{decision.pair.query} → {decision.pair.ad}",
         "policy": f"{policy.name} at version {policy.version:,}{', exploring' * policy.explored}",
-        "LLM": f"{llm.label}{chance}, from {llm.model}" if llm else "not asked",
+        "LLM": f"{_verdict(llm.label, llm.grade)}{chance}, from {llm.model}" if llm else "not asked",
+        "its reason": llm.reason if llm else None,
         "evidence": ", ".join(f"{name} {value:+.2f}" for name, value in decision.evidence.items()),
-        "final": f"{decision.label}, P(relevant) {decision.probability:.3f}",
-        "expert": f"{expert['label'] or 'retracted'} (source: {expert['source'] or 'none'})" if expert else "no label",
+        "final": f"{_verdict(decision.label, decision.grade)}, P(relevant) {decision.probability:.3f}",
+        "grades": ", ".join(f"{grade} {share:.3f}" for grade, share in (decision.grade_probabilities or {}).items()),
+        "expert": _judgment(expert, "tied" if judges else "retracted") if expert else "no label",
+        "judges": "; ".join(map(_judgment, judges)) if len(judges) > 1 else None,
     }
     if decision.student:
         lines["routing"] = _routing(decision.student)
     lines |= student_lines(facts["student_now"]) if "student_now" in facts else ()
     grid = Grid(box=None, show_header=False)
-    for name, text in lines.items():
-        grid.add_row(name, printable(text))
+    for name, line in lines.items():
+        if line:
+            grid.add_row(name, printable(line))
     stdout.print(grid)
+
+
+def _verdict(label: str, grade: str | None) -> str:
+    return f"{label} ({grade})" if grade else label
+
+
+def _judgment(said: dict[str, Any], otherwise: str = "") -> str:
+    reason = f': "{said["reason"]}"' if said.get("reason") else ""
+    return f"{_verdict(said['label'] or otherwise, said.get('grade'))} (source: {said['source'] or 'none'}){reason}"
 
 
 def _routing(stamp: StudentStamp) -> str:

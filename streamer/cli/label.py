@@ -12,6 +12,7 @@ from streamer.cli.common import (
     Encoding,
     LabelValues,
     Sheet,
+    TableOut,
     layout_of,
     start,
     stdout,
@@ -25,7 +26,7 @@ from streamer.records.pairs import LABELS
 
 def label(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads.")],
-    out: Annotated[Path, typer.Option(dir_okay=False, help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")],
+    out: TableOut,
     labels: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="Pairs that experts have judged, to learn from.")
     ] = None,
@@ -44,7 +45,7 @@ def label(
     settings = start(config)
     from streamer.operations.label import label_file
 
-    layout = layout_of(column, label_value, encoding, date_format, sheet)
+    layout = layout_of(settings, column, label_value, encoding, date_format, sheet)
     with JobProgress() as progress:
         summary = label_file(settings, file, labels, out, layout, cache, dry_run=dry_run, on_progress=progress)
     warn(summary.notes)

@@ -1,25 +1,19 @@
 """`streamer retract`"""
 
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from streamer.cli.common import Config, Json, print_json, printable, start, stdout
+from streamer.cli.common import Config, Json, Since, Until, print_json, printable, start, stdout
 from streamer.errors import Stop
-
-_FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
+from streamer.records.period import Period
 
 
 def retract(
     ids: Annotated[list[str] | None, typer.Option("--id", help="An event_id. Repeatable.")] = None,
     source: Annotated[str | None, typer.Option(help="The labels' source.")] = None,
-    since: Annotated[
-        datetime | None, typer.Option(formats=_FORMATS, metavar="TIME", help="labeled_at from this on; UTC by default.")
-    ] = None,
-    until: Annotated[
-        datetime | None, typer.Option(formats=_FORMATS, metavar="TIME", help="labeled_at before this.")
-    ] = None,
+    since: Since = None,
+    until: Until = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them, and change nothing.")] = False,
     json: Json = False,
     config: Config = None,
@@ -30,15 +24,17 @@ def retract(
     settings = start(config)
     from streamer.operations.retract import retract
 
-    facts = retract(settings, ids or (), source, since, until, dry_run=dry_run)
+    facts = retract(settings, ids or (), source, Period.of(since, until), dry_run=dry_run)
     if json:
         print_json(facts)
         return
     for name, count in facts["by_source"].most_common():
         stdout.print(printable(f"{count:>8,}  {name or '(no source)'}"))
     stdout.print(f"{'Would retract' if dry_run else 'Retracted'} {facts['retracted']:,} labels.")
-    if overwritten := facts["had_overwritten"]:
+    if kept := len(facts["still_labelled"]):
+        stdout.print(f"{kept:,} of their events keep another source's label.")
+    if lost := len(facts["had_overwritten"]) - kept:
         stdout.print(
-            f"{len(overwritten):,} of them had overwritten another label, which does not come back. --json lists the "
-            "events: send those labels again, undated."
+            f"{lost:,} of them had overwritten a label that does not come back. --json lists the events: send those "
+            "labels again, undated."
         )

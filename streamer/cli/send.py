@@ -22,8 +22,9 @@ from streamer.cli.common import (
     warn,
 )
 from streamer.errors import Reject, Stop, counted
-from streamer.files.cells import Input
-from streamer.files.table import Table
+from streamer.files.cells import Input, Unlabelled
+from streamer.files.judged import Disputes
+from streamer.files.table import REVIEW_COLUMN, Table
 from streamer.kafka.sender import Sender
 from streamer.kafka.topics import Topics
 from streamer.records.events import Event, ExpertLabel
@@ -49,7 +50,7 @@ def events(
     settings = start(config)
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
-    _send(Event, Table(file, layout_of(column, None, encoding, sheet=sheet)), settings, dry_run)
+    _send(Event, Table(file, layout_of(settings, column, None, encoding, sheet=sheet)), settings, dry_run)
 
 
 @app.command()
@@ -67,8 +68,9 @@ def labels(
     config: Config = None,
 ) -> None:
     """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
-    layout = layout_of(column, label_value, encoding, date_format, sheet)
-    _send(ExpertLabel, Table(file, layout), start(config), dry_run, {"query", "ad"} if id_only else set())
+    settings = start(config)
+    layout = layout_of(settings, column, label_value, encoding, date_format, sheet)
+    _send(ExpertLabel, Table(file, layout), settings, dry_run, {"query", "ad"} if id_only else set())
 
 
 def _send(kind: type[Input], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:
@@ -79,28 +81,39 @@ def _send(kind: type[Input], table: Table, settings: Settings, dry_run: bool, wi
         topics.ensure(topic)
         sender = Sender(topics.kafka, topic.name)
     counts: Counter[str] = Counter()
+    disputes = Disputes()
     columns = TextColumn("Sending"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
     with Progress(*columns, console=stderr, transient=True, disable=dry_run or not stderr.is_terminal) as bar:
         for line, record in bar.track(table.records(kind), total=table.estimate_rows()):
+            if isinstance(record, Unlabelled) and (
+                table.is_review_sheet or len(table.layout.columns.get("label", ())) > 1
+            ):
+                counts["blank"] += 1
+                continue
             if isinstance(record, Reject):
                 counts["bad"] += 1
                 stderr.print(printable(f"{table.path}:{line}: {record}"))
                 continue
             counts["good"] += 1
-            counts["undated"] += isinstance(record, ExpertLabel) and not record.labeled_at
+            if isinstance(record, ExpertLabel):
+                counts["undated"] += not (record.labeled_at or table.is_review_sheet)
+                disputes.add(record.event_id, record)
             if sender:
                 sender.send(record.event_id, encode(record, without))
             else:
                 print_bytes(encode(record, without))
         if sender:
             sender.flush()
+    warn(disputes.notes(settings.labels.resolve))
     _report(counts, table, f"Sent {counts['good']:,} to {topic.name}" if sender else f"Read {counts['good']:,} rows")
 
 
 def _report(counts: Counter[str], table: Table, summary: str) -> None:
     stderr.print(f"{summary}.")
     warn(table.notes)
-    if ignored := sorted(table.ignored_columns):
+    if counts["blank"]:
+        stderr.print(f"Passed over {counted(counts['blank'], 'row')} with no label.")
+    if ignored := sorted(table.ignored_columns - {REVIEW_COLUMN}):
         stderr.print(printable(f"Ignored columns: {', '.join(ignored[:20])}. Use one with --column FIELD=COLUMN."))
     if counts["undated"]:
         stderr.print(
@@ -110,5 +123,5 @@ def _report(counts: Counter[str], table: Table, summary: str) -> None:
         )
     if counts["bad"]:
         raise Stop(f"did not send {counted(counts['bad'], 'bad row')}, listed above. Fix and send only those.")
-    if not counts["good"]:
+    if not counts["good"] and not counts["blank"]:
         raise Stop(f"{table.path} has no rows.")

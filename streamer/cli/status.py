@@ -8,6 +8,7 @@ from rich.table import Table as Grid
 
 from streamer.cli.common import Config, Json, print_json, printable, start, stdout
 from streamer.cli.student_lines import student_lines
+from streamer.records.judges import judge_in_words, judges_in_words
 
 _STYLES = {"warning": "yellow", "notice": "yellow", "budget": "yellow", "waiting": "yellow"}
 _STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage"), "red")
@@ -64,6 +65,14 @@ def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "accuracy",
             f"{quality['final_accuracy']:.1%}{alone} on the latest {quality['labels']:,} {sample} decisions "
             f"of {model.get('prompt_key', 'any LLM and prompt')}",
+        )
+    if model["current"] and quality.get("grade_accuracy") is not None:
+        yield "grades", f"{quality['grade_accuracy']:.1%} of those are the experts' grade"
+    if (judges := model.get("judges")) and any(judges["sources"]):
+        if judges["with_judges"] is not None:
+            yield "judges", judges_in_words(judges)
+        yield from (
+            ("judge", f"{name or '(no source)'}: {judge_in_words(one)}") for name, one in judges["sources"].items()
         )
     if (lead := control["lead"])["estimate"] is not None:
         yield "bandit", f"{lead['estimate']:+.1%} against KNN (between {lead['low']:+.1%} and {lead['high']:+.1%})"

@@ -36,7 +36,7 @@ def tail(
 
 def describe(decision: Decision) -> Text:
     return Text.assemble(
-        (f"{decision.label:<10} {decision.probability:.2f}  ", COLOURS[decision.label]),
+        (f"{decision.grade or decision.label:<10} {decision.probability:.2f}  ", COLOURS[decision.label]),
         (printable(decision.pair.query), "bold"),
         f"  →  {printable(decision.pair.ad)}",
     )

@@ -22,7 +22,7 @@ from streamer.files.layout import Layout, missing_fields
 from streamer.files.rows import is_filled
 from streamer.llm.account import Account
 from streamer.records.events import ExpertLabel
-from streamer.records.pairs import Pair
+from streamer.records.pairs import LABELS, Pair
 from streamer.settings import load_settings
 from streamer.student.savings import Savings
 
@@ -63,19 +63,22 @@ class Engine:
         self._finalise = weakref.finalize(self, _shut_down, self._loop, thread, account)
 
     def learn(self, rows: Rows) -> None:
-        """Adds rows that have a `label`, and rehearses them. A pair that is given again takes its newer label."""
-        maker, labels = RecordMaker(Layout(), from_spreadsheet=False), []
-        for number, fields in enumerate(map(_fields, _mappings(rows, labelled=True))):
+        """Adds rows that have a `label`, and rehearses them. A pair's several labels go by `labels.resolve`."""
+        layout, labels = Layout(scale=self._settings.scale), []
+        given = [_fields(row, layout) for row in _mappings(rows, layout, labelled=True)]
+        maker = RecordMaker(layout, lambda: (fields.get("label") for fields in given), from_spreadsheet=False)
+        for number, fields in enumerate(given):
             try:
                 labels.append(maker.make(ExpertLabel, fields))
             except Reject as error:
-                advice = "label: it must be 'relevant' or 'irrelevant'" if isinstance(error, UnknownLabel) else error
+                known = " or ".join(map(repr, dict.fromkeys((*layout.scale.grades, *LABELS))))
+                advice = f"label: it must be {known}" if isinstance(error, UnknownLabel) else error
                 raise Stop(f"nothing was learned, because of row {number}: {advice}") from None
         self._run(partial(self._engine.learn, standing(labels, "learn")))
 
     def label(self, rows: Rows) -> list[Result]:
         """A result for each row, in order. A row that fails has its reason in `error`."""
-        pairs = [_pair(row) for row in _mappings(rows)]
+        pairs = [_pair(row) for row in _mappings(rows, Layout())]
         distinct = list(unique_everseen((pair for pair in pairs if isinstance(pair, Pair)), lambda pair: pair.hash))
         outcomes = self._run(partial(self._engine.decide, list(map(event_for, distinct))))
         found = {pair.hash: result_of(outcome) for pair, outcome in zip(distinct, outcomes, strict=True)}
@@ -113,27 +116,27 @@ class Engine:
             future.cancel()  # after an interrupt, calls must not go on unseen
 
 
-def _mappings(rows: Any, *, labelled: bool = False) -> Rows:
+def _mappings(rows: Any, layout: Layout, *, labelled: bool = False) -> Rows:
     if hasattr(rows, "columns"):
         rows = rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records")
     listed = list(rows)
     if not all(isinstance(row, Mapping) for row in listed):
         raise Stop("give a list of mappings, such as [{'query': 'kettle', 'title': 'Steel kettle'}], or a DataFrame.")
     columns = list(dict.fromkeys(column for row in listed for column in row))
-    if listed and (missing := missing_fields(Layout().sources(columns), labelled=labelled)):
+    if listed and (missing := missing_fields(layout.sources(columns), labelled=labelled)):
         raise Stop(f"the rows have no column for {' or '.join(missing)}. Rename yours, which are {columns[:30]}.")
     return listed
 
 
-def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
-    sources = Layout().sources(list(row))
+def _fields(row: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    sources = layout.sources(list(row))
     filled = {name: [row[column] for column in columns if is_filled(row[column])] for name, columns in sources.items()}
     return {name: field_value(name, values) for name, values in filled.items() if values and name != "metadata"}
 
 
 def _pair(row: Mapping[str, Any]) -> Pair | Reject:
     try:
-        return pair_of(_fields(row))
+        return pair_of(_fields(row, Layout()))
     except Reject as error:
         return error
 

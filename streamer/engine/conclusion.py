@@ -23,6 +23,9 @@ def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datet
     review = None
     if reviewer and plan.decided_by != "expert":
         review = reviewer.reason(plan.event.event_id, ranked_by, now.timestamp())
+    grade, chances = None, None
+    if grader := calibrator.grader:
+        grade, chances = grader.grade(label, probability, plan.grade_odds or grader.odds(plan.evidence, answer))
     return Decision(
         **{name: getattr(plan.event, name) for name in Event.model_fields},
         decision_id=plan.decision_id,
@@ -32,7 +35,9 @@ def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datet
         decided_by=plan.decided_by,
         llm=answer,
         demonstrations=[
-            Demonstration(id=member.id, pair_hash=member.pair_hash, label=member.label, score=round(score, 4))
+            Demonstration(
+                id=member.id, pair_hash=member.pair_hash, label=member.label, score=round(score, 4), grade=member.grade
+            )
             for member, score, _ in plan.picks
         ],
         evidence=plan.evidence,
@@ -42,9 +47,12 @@ def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datet
             version=plan.model.version,
             explored=plan.explored,
             round=plan.round,
+            line=grader.scale.line if grader else None,
         ),
         review=review,
         student=plan.student,
+        grade=grade,
+        grade_probabilities=chances,
     )
 
 

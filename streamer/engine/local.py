@@ -59,7 +59,7 @@ class LocalEngine:
                 self.student.settle()
 
     async def learn(self, labels: Iterable[ExpertLabel], on_progress: OnProgress = lambda *_: None) -> None:
-        """Labels are named by their pairs, so a later one for the same pair replaces an earlier one."""
+        """Labels are named by their pairs, so a later one for the same pair meets the earlier ones."""
         named = (one.model_copy(update={"event_id": f"judged-{one.pair.hash}"}) for one in labels if one.pair)
         await asyncio.to_thread(self.log.learn, named)
         due, done = len(self.log.rehearser.due()), count(1)

@@ -12,7 +12,7 @@ from streamer.evidence.neighbourhood import Neighbourhood, neighbourhoods
 from streamer.evidence.pool import Exclusion
 from streamer.learning.replica import Model, Replica
 from streamer.llm.prompt import Prompt, wording_for
-from streamer.records.decisions import Answer, DecidedBy, Evidence, StudentStamp
+from streamer.records.decisions import Answer, DecidedBy, Evidence, Grades, StudentStamp
 from streamer.records.events import Event
 from streamer.records.pairs import Pair, in_share, normalise
 from streamer.selection.baselines import Nearest
@@ -51,6 +51,7 @@ class Plan:
     answer: Answer | None = None
     probability: float = 0.5  # the final one, where the LLM is not asked
     student: StudentStamp | None = None
+    grade_odds: Grades | None = None  # where an expert or the student has a view
 
 
 class Planner:
@@ -90,7 +91,8 @@ class Planner:
         if rehearsal:
             return self._with_prompt(replace(plan, explored=self._explores(plan)), neighbourhood)
         if skip.expert_pairs and (known := self._replica.pool.find(event.pair.hash)):
-            return replace(plan, decided_by="expert", probability=float(known.label == "relevant"))
+            odds = {known.grade: 1.0} if known.grade else None
+            return replace(plan, decided_by="expert", probability=float(known.label == "relevant"), grade_odds=odds)
         if recent:
             return self.as_repeat(plan, recent)
         sure = model.calibrator.instead_of_asking(evidence)
@@ -99,8 +101,9 @@ class Planner:
         if opinion:
             stamp, probability = self._router.route(decision_id, opinion, evidence)
             plan = replace(plan, student=stamp)
-            if probability is not None:
-                return replace(plan, decided_by="student", probability=probability)
+            if probability is not None and opinion.signals:
+                odds = dict(zip(self._settings.scale.grades, opinion.signals.grades, strict=True))
+                return replace(plan, decided_by="student", probability=probability, grade_odds=odds)
         return self._with_prompt(self._with_arm(plan) if self._name == "bandit" else plan, neighbourhood)
 
     def _with_arm(self, plan: Plan) -> Plan:
@@ -118,7 +121,7 @@ class Planner:
     def _with_prompt(self, plan: Plan, neighbourhood: Neighbourhood) -> Plan:
         policy = self._policy if plan.policy == self._name else self._control
         picks = policy.select(neighbourhood, Belief(plan.model.fit, 2 * plan.probability - 1, plan.explored))
-        shown = [(pick.member.pair, pick.member.label) for pick in picks]
+        shown = [pick.member.judged for pick in picks]
         return replace(plan, picks=picks, prompt=self._wording.prompt(plan.event.pair, shown))
 
 

@@ -58,7 +58,7 @@ class Rehearser:
 
     def cost(self, events: Sequence[Event]) -> Cost:
         pool = self._replica.pool
-        judged = [(member.pair, label) for label in LABELS for member in pool.after(-1, label, 50)]
+        judged = [member.judged for label in LABELS for member in pool.after(-1, label, 50)]
         return estimate(self._settings, [event.pair for event in events], judged, len(events))
 
     def records(self, outcomes: Iterable[tuple[Event, Decision | Reject]]) -> list[Update]:
@@ -93,7 +93,10 @@ class Rehearser:
 
     def _records(self, rehearsals: Mapping[Member, Rehearsal]) -> list[Update]:
         records = self._replica.records.get([member.id for member in rehearsals])
+        line = {"line": self._settings.scale.line}
         return [
-            records[member.id].model_copy(update={"rehearsal": rehearsal, "vectors": member.vectors})
+            records[member.id].model_copy(
+                update={"rehearsal": rehearsal.model_copy(update=line), "vectors": member.vectors}
+            )
             for member, rehearsal in rehearsals.items()
         ]

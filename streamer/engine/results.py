@@ -19,13 +19,13 @@ from streamer.records.pairs import Label, Pair, digest
 from streamer.settings import Settings
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS results_v1 (
-    model TEXT, pair_hash TEXT, label TEXT, probability REAL, decided_by TEXT, error TEXT, is_final INTEGER,
-    PRIMARY KEY (model, pair_hash)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS results_v2 (
+    model TEXT, pair_hash TEXT, label TEXT, probability REAL, decided_by TEXT, error TEXT, grade TEXT, reason TEXT,
+    is_final INTEGER, PRIMARY KEY (model, pair_hash)) WITHOUT ROWID;
 CREATE TEMP TABLE pairs (number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT);
 """
-_JOINED = "FROM pairs LEFT JOIN results_v1 ON model = ? AND pair_hash = hash"
-_DECIDING = {"llm", "prompt", "embedder", "selection", "bandit", "calibration", "rehearsal", "skip"}
+_JOINED = "FROM pairs LEFT JOIN results_v2 ON model = ? AND pair_hash = hash"
+_DECIDING = {"llm", "prompt", "labels", "embedder", "selection", "bandit", "calibration", "rehearsal", "skip"}
 _INCIDENTAL = {
     "llm": {"concurrency", "timeout_seconds"},
     "embedder": {"cache_size", "device"},
@@ -40,12 +40,20 @@ class Result(NamedTuple):
     probability: float | None = None
     decided_by: DecidedBy | None = None
     error: str | None = None
+    grade: str | None = None  # with a [scale]
+    reason: str | None = None  # the LLM's, with llm.reasons
 
 
 def result_of(outcome: Decision | Reject) -> Result:
     if isinstance(outcome, Reject):
         return Result(error=f"{outcome.reason}: {outcome}")
-    return Result(outcome.label, round(outcome.probability, 6), outcome.decided_by)
+    reason = outcome.llm.reason if outcome.llm else None
+    return Result(outcome.label, round(outcome.probability, 6), outcome.decided_by, None, outcome.grade, reason)
+
+
+def keeps_threshold(settings: Settings) -> bool:
+    """Whether results depend on it in more than their labels. If not, it is applied later, so another costs nothing."""
+    return settings.trains_student or bool(settings.scale)
 
 
 class Results:
@@ -54,8 +62,13 @@ class Results:
         deciding = settings.model_dump_json(include=_DECIDING, exclude=_INCIDENTAL, exclude_defaults=True)
         # A student's labels depend on the pairs before them, so a job that has one always starts from its first pair.
         self._resumes = not settings.trains_student
-        labels = (f"{one.pair.query}\0{one.pair.ad}\0{one.label}" for one in judged if one.pair)
-        self._model = digest(prompt_key_for(settings), deciding + "student" * settings.trains_student, *labels)
+        labels = (str((one.pair, one.label, one.grade, one.reason, one.source)) for one in judged)
+        self._model = digest(
+            prompt_key_for(settings),
+            deciding,
+            str(keeps_threshold(settings) and settings.calibration.threshold),
+            *labels,
+        )
         db.executescript(_SCHEMA)
 
     def add_pairs(self, pairs: Iterable[tuple[int, Pair]]) -> None:
@@ -75,11 +88,11 @@ class Results:
 
     def put(self, pair_hash: str, outcome: Decision | Reject) -> None:
         row = self._model, pair_hash, *result_of(outcome), not isinstance(outcome, Reject) or is_final(outcome)
-        self._db.execute("REPLACE INTO results_v1 VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("REPLACE INTO results_v2 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def get(self, line: int, pair: Pair) -> Result | None:
         """A repeat of an earlier line's pair has reused its answer."""
-        query = f"SELECT line, label, probability, decided_by, error {_JOINED} WHERE hash = ?"
+        query = f"SELECT line, label, probability, decided_by, error, grade, reason {_JOINED} WHERE hash = ?"
         if not (row := self._db.execute(query, [self._model, pair.hash]).fetchone()):
             return None
         return Result(*row[1:]) if row[0] == line else as_repeat(Result(*row[1:]))

@@ -3,7 +3,9 @@
 import bisect
 from collections import deque
 
-from streamer.records.decisions import ReviewReason
+from streamer.learning.updates import Update
+from streamer.records.decisions import PolicyStamp, ReviewReason, ReviewRequest
+from streamer.records.events import Ad
 from streamer.records.pairs import in_share
 from streamer.settings.sections import ReviewSettings
 
@@ -41,3 +43,26 @@ class Reviewer:
         bisect.insort(self._margins, margin)
         while len(self._recent) > _RECENT or self._recent[0][0] <= now - _HOUR:
             del self._margins[bisect.bisect_left(self._margins, self._recent.popleft()[1])]
+
+
+def tie_request(record: Update) -> ReviewRequest | None:
+    """It has the form of a decision, with the latest judge's label. None while the pair is unknown."""
+    if not (pair := record.pair):
+        return None
+    return ReviewRequest(
+        event_id=record.event_id,
+        query=pair.query,
+        ad=Ad(title=pair.ad),
+        locale=record.trial and record.trial.locale,
+        decision_id=record.trial.decision_id if record.trial else "none",
+        decided_at=record.judgment.version.labeled_at,
+        label=record.standing[-1].label,
+        probability=0.5,
+        decided_by="expert",
+        llm=None,
+        demonstrations=[],
+        evidence={},
+        policy=PolicyStamp(name="none", generation=record.generation, version=0, explored=False),
+        review="tie",
+        reason="tie",
+    )

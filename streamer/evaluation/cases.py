@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from streamer.errors import Stop
+from streamer.files.judged import by_pair
 from streamer.records.events import Event, ExpertLabel
-from streamer.records.pairs import Label, digest, normalise
+from streamer.records.judges import Vote, resolve, under
+from streamer.records.pairs import JudgedPair, Label, digest, normalise
+from streamer.settings import Settings
 
 FEWEST_PAIRS = 20
 _FOLDS = 5
@@ -19,23 +22,37 @@ class Case(NamedTuple):
     truth: Label
     source: str | None = None
     given_id: str | None = None
+    grade: str | None = None
+    reason: str | None = None
+    votes: tuple[Vote, ...] = ()  # each judge's own
 
     @property
     def label(self) -> ExpertLabel:
-        return ExpertLabel(**dict(self.event), label=self.truth, source=self.source)
+        return ExpertLabel(
+            **dict(self.event), label=self.truth, source=self.source, grade=self.grade, reason=self.reason
+        )
+
+    @property
+    def judged(self) -> JudgedPair:
+        return JudgedPair(self.event.pair, self.truth, self.grade, self.reason)
 
     @property
     def query(self) -> str:
         return normalise(self.event.query)
 
 
-def as_cases(labels: Iterable[ExpertLabel], part: str) -> list[Case]:
-    """Ids are replaced, since files often number their rows from 1 each, and one id would hide another."""
-    return [
-        Case(Event.model_validate(dict(one) | {"event_id": f"{part}-{number}"}), one.label, one.source, one.event_id)
-        for number, one in enumerate(labels)
-        if one.label
-    ]
+def as_cases(labels: Iterable[ExpertLabel], part: str, settings: Settings) -> list[Case]:
+    """One for each pair whose judges are not tied.
+
+    Ids are replaced, since files often number their rows from 1 each, and one id would hide another.
+    """
+    cases, scale = [], settings.scale
+    for number, judged in enumerate(by_pair(labels).values()):
+        label, grade, reason, source = resolve(judged, settings.labels.resolve, scale)
+        event, votes = dict(judged[-1]) | {"event_id": f"{part}-{number}"}, tuple(under(scale, one) for one in judged)
+        if label:
+            cases.append(Case(Event.model_validate(event), label, source, judged[-1].event_id, grade, reason, votes))
+    return cases
 
 
 @dataclass(frozen=True)
@@ -52,8 +69,12 @@ class Split:
         return [*self.pool, *self.trials, *self.late_pool]
 
     def from_source(self, source: str | None) -> Self:
+        if source is None:
+            return self
+
         def only(cases: Sequence[Case]) -> list[Case]:
-            return [case for case in cases if source in (None, case.source)]
+            own = ((case, vote) for case in cases for vote in case.votes if vote.source == source)
+            return [c._replace(truth=v.label, grade=v.grade, reason=v.reason) for c, v in own if v.label]
 
         return replace(self, pool=only(self.pool), trials=only(self.trials), late_pool=only(self.late_pool))
 

@@ -67,7 +67,7 @@ class EprTrainer:
             for label in LABELS
             for member in [member for member in neighbourhood.shortlist if member.label == label][: CANDIDATES // 2]
         ]
-        prompts = (wording.prompt(s.pair, [(member.pair, member.label)]) for _, s, member in tried)
+        prompts = (wording.prompt(s.pair, [member.judged]) for _, s, member in tried)
         answers = await asyncio.gather(*(_answer_or_none(caller, prompt) for prompt in prompts))
         scored: dict[str, list[tuple[float, Member]]] = {}
         for (case, neighbourhood, member), answer in zip(tried, answers, strict=True):

@@ -73,7 +73,7 @@ class Contender:
         calls = sum(self.decisions(split) + len(split.trials) * (self.policy == "epr-llm") for split in splits)
         if self.policy == "none":  # a pair's prompt is the same in every fold
             calls = min(calls, len(splits[0].known) + len(splits[0].test))
-        judged = [(case.event.pair, case.truth) for case in splits[0].pool]
+        judged = [case.judged for case in splits[0].pool]
         return estimate(self.settings, [case.event.pair for case in splits[0].test], judged, calls)
 
 

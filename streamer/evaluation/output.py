@@ -19,18 +19,7 @@ from streamer.settings import Settings
 from streamer.settings.sections import PolicyName
 
 FILES = ("report.html", "report.json", "pairs.csv", "deploy.toml")
-_DEPLOYED = {
-    "llm",
-    "prompt",
-    "embedder",
-    "selection",
-    "bandit",
-    "calibration",
-    "rehearsal",
-    "student",
-    "skip",
-    "budget",
-}
+_NOT_DEPLOYED = {"kafka", "input", "control", "review", "worker", "state", "metrics", "log"}
 
 
 def keep_earlier(out: Path) -> Path | None:
@@ -62,14 +51,20 @@ def write_pairs(out: Path, test: Sequence[Case], runs: Mapping[str, Run]) -> Non
                 f"{name}_label": said and said.label,
                 f"{name}_probability": said and round(said.probability, 4),
             }
-    write_table(out / "pairs.csv", Columns({name: set() for name in rows[0]}), rows)
+            if said and said.grade:
+                rows[-1] |= {"expert_grade": case.grade, f"{name}_grade": said.grade}
+    write_table(out / "pairs.csv", Columns({name: set() for row in rows for name in row}), rows)
 
 
 def write_settings(out: Path, settings: Settings, verdict: Mapping[str, Any]) -> None:
     """Reports get passed around, so whatever may hold a secret is left out."""
     secret = {"llm": {"base_url", "extra_body"}}
     tables = settings.model_dump(
-        mode="json", include=_DEPLOYED, exclude=secret, exclude_defaults=True, exclude_none=True
+        mode="json",
+        include=Settings.model_fields.keys() - _NOT_DEPLOYED,
+        exclude=secret,
+        exclude_defaults=True,
+        exclude_none=True,
     )
     tables = defaultdict(dict, {name: table for name, table in tables.items() if table})
     tables["llm"]["model"] = settings.llm.model_name

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamer.evaluation.cases import Split
 from streamer.evaluation.experiment import Run
+from streamer.evaluation.grades import grade_figures
 from streamer.evaluation.guesses import answers_of, from_probability, guess_of
 from streamer.evaluation.scores import Guess, paired_difference, rated, score
 from streamer.evidence.reliability import reliability
@@ -70,6 +71,7 @@ class Report:
         calls = [decision.llm for decision in run.test if decision and decision.llm]
         return {
             **{name: self._scores(guesses, knn.get(name)) for name, guesses in answers.items()},
+            "grades": grade_figures(self._test, run.test, self._settings.scale),
             "skipped_share": answers["llm"].count(None) / len(run.test),
             "tokens": {
                 "prompt": sum(call.prompt_tokens for call in calls),

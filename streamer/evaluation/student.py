@@ -16,7 +16,7 @@ from streamer.settings import Settings
 from streamer.student.model import Signals, Student, pack_student
 from streamer.student.network import Architecture, Example, OnStep
 from streamer.student.rules import Validation, rule_inputs
-from streamer.student.training import EXPERT_WEIGHT
+from streamer.student.training import expert_example
 from streamer.student.votes import Voters, keys_of, query_keys
 
 PROMISES = (0.02, 0.05, 0.1, 0.15, 0.2)
@@ -58,8 +58,10 @@ class StudentTrial:
         return list(map(point, (0.0, *PROMISES)))
 
     def _inputs(self, tried: Sequence[Decision], others: Sequence[Decision], judged: Sequence[Case]) -> list[Evidence]:
-        examples = [Example(decision.pair, decision.probability) for decision in others]
-        examples += [Example(case.event.pair, float(case.truth == "relevant"), EXPERT_WEIGHT) for case in judged]
+        examples = [
+            Example(d.pair, d.probability, grades=tuple((d.grade_probabilities or {}).values())) for d in others
+        ]
+        examples += [expert_example(case.judged, self._settings.scale) for case in judged]
         del examples[self._settings.student.window :]
         known, pairs = [example.pair for example in examples], [decision.pair for decision in tried]
         sides = np.array([2 * centred(one.target, self._settings.calibration.threshold) - 1 for one in examples])

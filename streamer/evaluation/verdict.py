@@ -8,6 +8,7 @@ from typing import Any, get_args
 from streamer.errors import Usage
 from streamer.evaluation.cases import Case
 from streamer.evaluation.experiment import Run
+from streamer.evaluation.grades import grade_figures, judge_figures
 from streamer.evaluation.guesses import answers_of
 from streamer.evaluation.scores import Guess, accuracy_interval, of_irrelevant, paired_difference
 from streamer.llm.cost import cost_of
@@ -48,6 +49,8 @@ class Verdict:
             "million_pairs": million_pairs(self._runs[self.policy], self._settings),
             "thresholds": [self._at(threshold, final) for threshold in _THRESHOLDS],
             "disagreements": self._disagreements(final),
+            "grades": grade_figures(self._test, self._runs[self.policy].test, self._settings.scale),
+            "judges": judge_figures(self._test, self._runs[self.policy].test),
         }
 
     def against(self, other: Run, settings: Settings) -> dict[str, Any]:
@@ -86,10 +89,11 @@ class Verdict:
                 "event_id": case.given_id,
                 "query": case.event.pair.query,
                 "ad": case.event.pair.ad,
-                "expert": case.truth,
+                "expert": case.grade or case.truth,
+                "reason": decision.llm.reason if decision and decision.llm else None,
                 "confidence": 1 - guess.probability if case.truth == "relevant" else guess.probability,
             }
-            for case, guess in zip(self._test, final, strict=True)
+            for case, guess, decision in zip(self._test, final, self._runs[self.policy].test, strict=True)
             if not guess.right and guess.probability is not None and abs(guess.probability - 0.5) >= _CONFIDENT - 0.5
         ]
         return sorted(found, key=itemgetter("confidence"), reverse=True)[:_MOST_DISAGREEMENTS]

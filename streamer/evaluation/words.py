@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamer.llm.cost import money
+from streamer.records.judges import judge_in_words, judges_in_words
 
 _PARTS = {"demonstrations": "Demonstrations", "bandit": "The bandit", "calibration": "Calibration"}
 _BESIDE = {
@@ -30,6 +31,11 @@ def verdict_lines(report: Mapping[str, Any]) -> list[tuple[str, str]]:
             "of those that it flags (precision).",
         ),
     ]
+    if grades := verdict.get("grades"):
+        lines.append(("Grades", _grades(grades)))
+    if (judges := verdict.get("judges")) and judges["with_judges"] is not None:
+        lines.append(("Judges", f"{judges_in_words(judges)}."))
+        lines += ((source or "(no source)", f"{judge_in_words(one)}.") for source, one in judges["sources"].items())
     for part, heading in _PARTS.items():
         if gain := verdict["gains"][part]:
             lines.append((heading, f"{_finding(gain)} This is {_BESIDE[part]}."))
@@ -73,6 +79,13 @@ def _price(cost: Mapping[str, Any]) -> str:
     if cost["price"] is None:
         return f"About {tokens}. Set budget.prompt_price and budget.completion_price for their price."
     return f"About {money(cost['price'])} at your prices, for {tokens}."
+
+
+def _grades(figures: Mapping[str, Any]) -> str:
+    final, llm = figures["final"], figures["llm"]
+    kappa = "" if final["weighted_kappa"] is None else f", weighted kappa {final['weighted_kappa']:.2f}"
+    own = f" The LLM's own score {llm['accuracy']:.1%} and {llm['macro_f1']:.2f}." if llm else ""
+    return f"{final['accuracy']:.1%} are the experts' grade, with macro-F1 {final['macro_f1']:.2f}{kappa}.{own}"
 
 
 def _trades(curve: Sequence[Mapping[str, float]]) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import betaincinv, logit
 
+from streamer.evidence.grading import Grader, about_the_side, grade_inputs
 from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Answer, Evidence
 from streamer.records.pairs import Label, centred, likelier, sign
@@ -30,6 +31,8 @@ class Outcome(NamedTuple):
     prompt_key: str | None  # the LLM and prompt that answered, if one was asked
     answer: Evidence
     ask_chance: float = 1.0  # below 1 where a student was sure of the pair
+    grade: str | None = None  # the expert's
+    served_grade: str | None = None
 
 
 def answer_inputs(answer: Answer) -> Evidence:
@@ -37,13 +40,13 @@ def answer_inputs(answer: Answer) -> Evidence:
     side, odds = sign(answer.label), 0.0
     if answer.probability is not None:
         odds = round(float(logit(min(max(answer.probability, 1e-4), 1 - 1e-4))), 4) or side * 1e-4
-    return {"llm_label": side, "llm_log_odds": odds}
+    return {"llm_label": side, "llm_log_odds": odds} | grade_inputs(answer)
 
 
 def _with_answer(evidence: Evidence, answer: Evidence) -> Evidence:
     """A label that came with no probability counts as a fairly sure one."""
     odds = min(max(answer["llm_log_odds"], -_SUREST_LOG_ODDS), _SUREST_LOG_ODDS)
-    return {**evidence, "llm": odds or answer["llm_label"] * _BARE_LOG_ODDS}
+    return {**about_the_side(evidence), "llm": odds or answer["llm_label"] * _BARE_LOG_ODDS}
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class SkipRule:
         """The model is fitted to the older rows, and its margin tested on the others, which it has never seen."""
         split = min(_SKIP_FITTING_ROWS, len(outcomes) // 3)
         older, newer = outcomes[:split], outcomes[split:]
-        if not (model := Logistic.fit([o.evidence for o in older], [o.relevant for o in older], 0)):
+        if not (model := Logistic.fit([about_the_side(o.evidence) for o in older], [o.relevant for o in older], 0)):
             return None
         probabilities = np.array([centred(model(outcome.evidence), threshold) for outcome in newer])
         margins, wrong = np.abs(probabilities - 0.5), (probabilities >= 0.5) != [o.relevant for o in newer]
@@ -77,6 +80,7 @@ class Calibrator:
     without_llm: Logistic | None = None
     with_llm: Logistic | None = None
     skip_rule: SkipRule | None = None
+    grader: Grader | None = None  # only with a scale
 
     @classmethod
     def fit(
@@ -84,14 +88,18 @@ class Calibrator:
     ) -> Self:
         """`answered` are only the present LLM and prompt's, and `sampled` a fair sample of real traffic."""
         fewest, threshold = settings.calibration.min_labels, settings.calibration.threshold
-        without_llm = Logistic.fit([o.evidence for o in outcomes], [o.relevant for o in outcomes], fewest)
+        without_llm = Logistic.fit(
+            [about_the_side(o.evidence) for o in outcomes], [o.relevant for o in outcomes], fewest
+        )
         with_llm = skip_rule = None
         if settings.calibration.enabled:
             inputs = [_with_answer(outcome.evidence, outcome.answer) for outcome in answered]
             with_llm = Logistic.fit(inputs, [o.relevant for o in answered], fewest, anchor="llm")
         if settings.skip.error_rate and len(sampled) >= fewest:
             skip_rule = SkipRule.certify(sampled, settings.skip.error_rate, threshold)
-        return cls(without_llm, with_llm, skip_rule)
+        graded = [(o.evidence | o.answer, o.grade) for o in answered if o.grade and settings.calibration.enabled]
+        grader = Grader.fit(settings.scale, graded, fewest) if settings.scale else None
+        return cls(without_llm, with_llm, skip_rule, grader)
 
     def before_asking(self, evidence: Evidence) -> float:
         return self.without_llm(evidence) if self.without_llm else 0.5
@@ -112,5 +120,6 @@ class Calibrator:
         if (calibrated := self.final(answer, evidence)) is not None:
             return likelier(calibrated, threshold), calibrated
         stated = float(answer.label == "relevant") if answer.probability is None else answer.probability
-        # An LLM that samples can name the less likely label. At the usual threshold, that is kept.
-        return answer.label if threshold == 0.5 else likelier(stated, threshold), stated
+        # An LLM that samples can name the less likely label. At the usual threshold, that is kept. But the
+        # likeliest grade may be on the less likely side, with no sampling.
+        return answer.label if threshold == 0.5 and not answer.grade else likelier(stated, threshold), stated

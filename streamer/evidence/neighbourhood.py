@@ -1,5 +1,6 @@
 """What is known about a pair before the LLM is asked: its neighbours in the pool, and the cheap evidence."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -7,10 +8,11 @@ from typing import Self
 import numpy as np
 
 from streamer.embedding.vectors import Floats, joined, unpack
+from streamer.evidence.grading import GRADE_VOTES, PREFIX
 from streamer.evidence.lexical import overlap
 from streamer.evidence.pool import Exclusion, Member, Pool
 from streamer.records.decisions import Evidence
-from streamer.records.pairs import Pair, sign
+from streamer.records.pairs import LABELS, Pair, sign
 
 _BATCH = 16  # pairs, whose neighbours' vectors still fit a CPU's cache
 
@@ -76,6 +78,8 @@ def neighbourhoods(
         batch = Candidates.of_batch(vectors[rows], shortlists, pool)
         candidates = [batch.row(number, len(members)) for number, members in enumerate(shortlists)]
         evidence = evidence_of(pairs[rows], vectors[rows], batch)
+        for one, members, own in zip(evidence, shortlists, candidates, strict=True) if pool.has_notes else ():
+            one |= grade_votes(members, own)
         found += map(Neighbourhood, pairs[rows], exclusions[rows], vectors[rows], shortlists, candidates, evidence)
     return found
 
@@ -83,10 +87,7 @@ def neighbourhoods(
 def evidence_of(pairs: Sequence[Pair], vectors: Floats, neighbours: Candidates) -> list[Evidence]:
     """Signals of relevance that cost no LLM call, for a batch. The neighbours never include the pair itself."""
     cosine, words = np.vecdot(vectors[:, 0], vectors[:, 1]), np.array([overlap(pair) for pair in pairs])
-    signs, products = neighbours.signs, neighbours.products
-    # Experts judge ads against one query, so these weights are near 0 unless a neighbour's query is almost the same.
-    same_query = np.exp(10 * (products[..., 0, 0] - 1)) * np.abs(signs)
-    same_both = same_query * np.exp(4 * (products[..., 1, 1] - 1))
+    signs, (same_query, same_both) = neighbours.signs, _closeness(neighbours)
     weight = same_query.sum(axis=1)
     evidence = {
         "cosine": cosine,
@@ -98,6 +99,23 @@ def evidence_of(pairs: Sequence[Pair], vectors: Floats, neighbours: Candidates) 
         "overlap_gap": np.vecdot(same_query, words[:, None] - neighbours.overlaps) / (weight + 0.5),
     }
     return [dict(zip(evidence, row, strict=True)) for row in np.column_stack(list(evidence.values())).round(4).tolist()]
+
+
+def grade_votes(members: Sequence[Member], neighbours: Candidates) -> Evidence:
+    """Each grade's share among the neighbours of its side, shrunk towards 0 where they are few or far."""
+    votes: Evidence = defaultdict(float)
+    for name, weights, prior in zip(GRADE_VOTES, _closeness(neighbours), (1, 0.1), strict=True):
+        totals = {label: weights[neighbours.signs == sign(label)].sum() + prior for label in LABELS}
+        for member, weight in zip(members, weights, strict=True):
+            if member.grade:
+                votes[f"{PREFIX}{name}:{member.grade}"] += float(weight / totals[member.label])
+    return {name: round(vote, 4) for name, vote in sorted(votes.items())}
+
+
+def _closeness(neighbours: Candidates) -> tuple[Floats, Floats]:
+    """Experts judge ads against one query, so these are near 0 unless a neighbour's query is almost the same."""
+    same_query = np.exp(10 * (neighbours.products[..., 0, 0] - 1)) * np.abs(neighbours.signs)
+    return same_query, same_query * np.exp(4 * (neighbours.products[..., 1, 1] - 1))
 
 
 def _nearest_three(neighbours: Candidates, side: int) -> Floats:

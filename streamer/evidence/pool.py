@@ -21,7 +21,7 @@ from streamer.embedding.vectors import Floats, joined, unpack
 from streamer.evidence.database import Database
 from streamer.evidence.index import VectorIndex
 from streamer.evidence.lexical import overlap
-from streamer.records.pairs import LABELS, Label, Pair, normalise
+from streamer.records.pairs import LABELS, JudgedPair, Label, Pair, normalise
 
 _CHUNK = 500  # members read at once, while searches wait
 _CACHED = 20_000
@@ -32,6 +32,8 @@ CREATE TABLE IF NOT EXISTS pool (
     overlap REAL, vectors BLOB, crc INTEGER CHECK (crc = checksum({_COLUMNS})));
 CREATE INDEX IF NOT EXISTS pool_by_pair ON pool (pair_hash, labeled_at_us);
 CREATE INDEX IF NOT EXISTS pool_by_label ON pool (label);
+CREATE TABLE IF NOT EXISTS pool_notes (
+    slot INTEGER PRIMARY KEY, grade TEXT, reason TEXT, crc INTEGER CHECK (crc = checksum(slot, grade, reason)));
 """
 _NEWEST_OF_EACH = """slot IN (
     SELECT (SELECT slot FROM pool WHERE pair_hash = value ORDER BY labeled_at_us DESC, slot DESC LIMIT 1)
@@ -53,6 +55,8 @@ class Member(NamedTuple):
     ad: str
     overlap: float
     vectors: bytes
+    grade: str | None = None  # this and the reason have a table of their own, since most members have neither
+    reason: str | None = None
 
     @classmethod
     def of(cls, slot: int, labeled_at_us: int, event_id: str, pair: Pair, label: Label, vectors: bytes) -> Self:
@@ -61,6 +65,10 @@ class Member(NamedTuple):
     @property
     def pair(self) -> Pair:
         return Pair(self.query, self.ad)
+
+    @property
+    def judged(self) -> JudgedPair:
+        return JudgedPair(self.pair, self.label, self.grade, self.reason)
 
 
 class Exclusion(NamedTuple):
@@ -95,6 +103,7 @@ class Pool:
         db.script(_SCHEMA)
         self._lock = threading.RLock()  # for all that follows
         self._cache: dict[int, Member] = {}
+        self.has_notes = bool(db.execute("SELECT 1 FROM pool_notes LIMIT 1"))
         self._sizes: Counter[Label] = Counter(dict(db.execute("SELECT label, count(*) FROM pool GROUP BY 1")))
         self._indexes = {label: VectorIndex.exact(dimension) for label in LABELS}
 
@@ -106,12 +115,16 @@ class Pool:
     def replace(self, event_id: str, member: Member | None) -> None:
         """A new member is searchable after the next `index_new`."""
         with self._lock:
-            removed = self._db.execute("DELETE FROM pool WHERE id = ? RETURNING pair_hash, label", event_id)
-            for pair_hash, label in removed:
+            removed = self._db.execute("DELETE FROM pool WHERE id = ? RETURNING slot, pair_hash, label", event_id)
+            for slot, pair_hash, label in removed:
+                self._db.execute("DELETE FROM pool_notes WHERE slot = ?", slot)
                 self._cache.pop(key_of(pair_hash), None)
                 self._sizes[label] -= 1
             if member:
-                self._db.put("pool", *member)
+                self._db.put("pool", *member[:-2])
+                if member.grade or member.reason:
+                    self._db.put("pool_notes", member.slot, member.grade, member.reason)
+                    self.has_notes = True
                 self._cache.pop(key_of(member.pair_hash), None)
                 self._sizes[member.label] += 1
 
@@ -202,4 +215,8 @@ class Pool:
     def _where(self, condition: str, *values: object) -> list[Member]:
         with self._lock:
             rows = self._db.verified(f"SELECT * FROM pool WHERE {condition}", *values)
-        return list(map(Member._make, rows))
+            notes = {}
+            if rows and self.has_notes:
+                query = "SELECT * FROM pool_notes WHERE slot IN (SELECT value FROM json_each(?))"
+                notes = {slot: note for slot, *note in self._db.verified(query, str([row[0] for row in rows]))}
+        return [Member(*row, *notes.get(row[0], ())) for row in rows]

@@ -1,7 +1,7 @@
 """From a row's fields to a record."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -13,12 +13,14 @@ from streamer.files.dates import read_date
 from streamer.files.layout import RETRACT, TEXT_FIELDS, Layout, missing_fields
 from streamer.files.rows import is_filled
 from streamer.records.events import Event, ExpertLabel
-from streamer.records.pairs import Pair, normalise
+from streamer.records.judges import Vote
+from streamer.records.pairs import LABELS, Label, Pair
 from streamer.records.parsing import decode, nest, validate, with_id
+from streamer.records.scale import Scale, grade_key
 
 Input = TypeVar("Input", Event, ExpertLabel)
 
-_LABEL_WORDS = {"relevant": "relevant", "irrelevant": "irrelevant", "not relevant": "irrelevant"}
+_LABEL_WORDS: dict[str, Label] = {"relevant": "relevant", "irrelevant": "irrelevant", "not relevant": "irrelevant"}
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|gesamt|gesamtergebnis|summe|totale)( ?[:(–-].*)?", re.IGNORECASE)
 _NO_TEXT = re.compile(r"[\s–—-]*")
 _NEGATIVE = re.compile(r"[0nf-]|bad|poor|irr|un", re.IGNORECASE)
@@ -32,8 +34,10 @@ class Unlabelled(Reject):
 
 
 class UnknownLabel(Reject):
-    def __init__(self, value: str) -> None:
-        super().__init__("invalid", f"label: '{value}' is unknown; say what it means, as in {likely_meaning(value)}")
+    def __init__(self, value: str, scale: Scale) -> None:
+        advice = f"say what it means, as in {likely_meaning(value)}"
+        known = f"the grades are {', '.join(scale.grades)}; or " if scale else ""
+        super().__init__("invalid", f"label: '{value}' is unknown; {known}{advice}")
         self.value = value
 
 
@@ -51,7 +55,7 @@ def without_errors(name: str, values: list[Any]) -> list[Any]:
 
 def is_total(cells: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
     """A report's summary row. A search for `total` has an ad, or a label."""
-    if any(not _NO_TEXT.fullmatch(str(fields.get(name) or "")) for name in (*TEXT_FIELDS[1:], "label")):
+    if any(not _NO_TEXT.fullmatch(str(fields.get(name) or "")) for name in (*TEXT_FIELDS[1:], "label", "grade")):
         return False
     return bool(_TOTAL.fullmatch(str(next(filter(is_filled, cells.values()), "")).strip()))
 
@@ -81,9 +85,34 @@ def pair_of(fields: Mapping[str, Any]) -> Pair:
     return validate(Event, nest(texts) | {"event_id": "-"}).pair
 
 
+def label_meanings(layout: Layout, values: Callable[[], Iterable[object]]) -> dict[str, Vote]:
+    """What each value of a label column stands for, by its `grade_key`; and by its spelling, where that must decide.
+
+    A grade may be called `Irrelevant`. That word is then read as the column's other `values` are: as a grade among
+    grades, and as a label among labels. Among both, or neither, it is the grade only if it is spelled as the grade is.
+    """
+    scale = layout.scale
+    labels = {word: Vote(label) for word, label in _LABEL_WORDS.items()}
+    grades = {grade_key(grade): Vote(scale.side(grade), grade) for grade in scale.grades}
+    meanings = labels | grades
+    if shared := labels.keys() & grades.keys():
+        others = {grade_key(value) for value in values()} - shared
+        if others & labels.keys() or not others & grades.keys():
+            meanings = grades | labels
+        if bool(others & labels.keys()) == bool(others & grades.keys()):
+            meanings |= {grade: Vote(scale.side(grade), grade) for grade in scale.grades}
+    for value, name in layout.label_values.items():
+        meanings.pop(value, None)
+        meanings[grade_key(value)] = (
+            Vote() if name == RETRACT else labels[name] if name in LABELS else grades[grade_key(name)]
+        )
+    return meanings
+
+
 class RecordMaker:
-    def __init__(self, layout: Layout, *, from_spreadsheet: bool) -> None:
-        self._labels = {_label_key(k): label for k, label in (_LABEL_WORDS | dict(layout.label_values)).items()}
+    def __init__(self, layout: Layout, label_values: Callable[[], Iterable[object]], *, from_spreadsheet: bool) -> None:
+        """`label_values` gives those of all the rows. It is seldom called."""
+        self._scale, self._meanings = layout.scale, label_meanings(layout, label_values)
         self._date_format = layout.date_format
         self._from_spreadsheet = from_spreadsheet
 
@@ -92,7 +121,7 @@ class RecordMaker:
         if self._from_spreadsheet and "event_id" in flat:
             flat["event_id"] = _repaired_id(flat["event_id"])
         if kind is ExpertLabel:
-            flat["label"] = self._label(flat)
+            flat |= self._verdict(flat)
             if isinstance(flat.get("labeled_at"), str):
                 flat["labeled_at"] = read_date(flat["labeled_at"].strip(), self._date_format)
         if missing := missing_fields(flat, labelled=kind is ExpertLabel):
@@ -101,18 +130,24 @@ class RecordMaker:
         decode(record.to_json())  # the worker's own limits
         return record
 
-    def _label(self, fields: Mapping[str, Any]) -> str | None:
+    def _verdict(self, fields: Mapping[str, Any]) -> dict[str, str | None]:
+        if "label" in fields and fields["label"] is None:
+            return {"label": None}
+        if self._scale and "grade" in fields:
+            grade = self._scale.find(fields["grade"]) or self._meaning(fields["grade"]).grade
+            side = self._scale.side(grade) if grade else self._meaning(fields["grade"]).label
+            if "label" in fields and self._meaning(fields["label"]).label != side:
+                raise Reject("invalid", "label: it contradicts the grade; correct one of them, or empty it")
+            return {"label": side, "grade": grade}
         if "label" not in fields:
             raise Unlabelled
-        if fields["label"] is None:
-            return None
-        if not (label := self._labels.get(_label_key(fields["label"]))):
-            raise UnknownLabel(str(fields["label"])[:40])
-        return None if label == RETRACT else label
+        meaning = self._meaning(fields["label"])
+        return {"label": meaning.label, "grade": meaning.grade if self._scale else fields.get("grade")}
 
-
-def _label_key(value: object) -> str:
-    return re.sub(r"\.0*$", "", normalise(str(value)))
+    def _meaning(self, value: object) -> Vote:
+        if not (meaning := self._meanings.get(str(value)) or self._meanings.get(grade_key(value))):
+            raise UnknownLabel(str(value)[:40], self._scale)
+        return meaning
 
 
 def _repaired_id(event_id: object) -> object:

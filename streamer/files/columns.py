@@ -1,7 +1,7 @@
 """The columns of a table that is to be written, and its cells as text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
 from pathlib import Path
@@ -18,6 +18,7 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 class Columns:
     kinds: dict[str, set[type]] = field(default_factory=dict)  # of each column's values, in order
     parquet: Path | None = None  # the file that they came from, if it states their types
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what a workbook offers in a column's cells
 
     def note(self, cells: Mapping[str, Any]) -> None:
         for name, value in cells.items():

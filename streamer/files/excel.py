@@ -13,7 +13,9 @@ from typing import Any
 
 import openpyxl
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+from openpyxl.utils import get_column_letter
 from openpyxl.utils.escape import unescape
+from openpyxl.worksheet.datavalidation import DataValidation
 
 from streamer.errors import Stop
 from streamer.files.columns import Columns, cell_text
@@ -91,6 +93,10 @@ def write_excel(path: Path, columns: Columns, rows: Iterable[Sequence[Any]]) -> 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     sheet.freeze_panes = "A2"
+    for number, name in enumerate(columns.kinds, 1):
+        if choices := columns.choices.get(name):
+            cells = f"{get_column_letter(number)}2:{get_column_letter(number)}1048576"
+            sheet.data_validations.append(DataValidation("list", f'"{",".join(choices)}"', sqref=cells))
     for row in chain([columns.headings], rows):
         sheet.append([_cell(sheet, value) for value in row])
     book.save(path)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from streamer.errors import Stop
 from streamer.records.pairs import LABELS
+from streamer.records.scale import Scale
 
 TEXT_FIELDS = ("query", "ad", "title", "description", "keywords")
-LABEL_FIELDS = ("label", "source", "labeled_at", "decision_id")
+LABEL_FIELDS = ("label", "grade", "reason", "source", "labeled_at", "decision_id")
 FIELDS = ("event_id", *TEXT_FIELDS, "ad_id", "url", "locale", "metadata", *LABEL_FIELDS)
 RETRACT = "retract"
-_JOINABLE = ("ad", "title", "description", "keywords")
+_JOINABLE = ("ad", "title", "description", "keywords", "label", "grade")
 _ALIASES = {"adtitle": "title", "addescription": "description", "adurl": "url", "labelledat": "labeled_at"}
 # Only for suggestions: these are too loose to act on.
 _LIKELY = {
@@ -39,15 +40,18 @@ class Layout:
     date_format: str | None = None
     encoding: str = "utf-8-sig"
     sheet: str | None = None
+    scale: Scale = field(default_factory=Scale)
 
     def __post_init__(self) -> None:
         for name, columns in self.columns.items():
             if name not in FIELDS:
                 raise Stop(f"--column: '{name}' is no field. Write FIELD=COLUMN, with one of {', '.join(FIELDS)}.")
             if len(columns) > 1 and name not in _JOINABLE:
-                raise Stop(f"--column {name} is given twice. Only the columns of an ad's text can be joined.")
-        if unknown := [name for name in self.label_values.values() if name not in (*LABELS, RETRACT)]:
-            raise Stop(f"--label-value: '{unknown[0]}' is no label. Write VALUE=relevant, =irrelevant or ={RETRACT}.")
+                raise Stop(f"--column {name} is given twice. Only an ad's text and judges' labels can have several.")
+        known = ", ".join(dict.fromkeys((*self.scale.grades, *LABELS, RETRACT)))
+        for name in self.label_values.values():
+            if name not in (*LABELS, RETRACT) and not self.scale.find(name):
+                raise Stop(f"--label-value: '{name}' is no label. Write VALUE=LABEL, with one of {known}.")
 
     @property
     def is_by_number(self) -> bool:
@@ -69,6 +73,8 @@ class Layout:
         for heading in headings:
             if (name := _USUAL.get(_plain(heading))) and name not in named and heading not in taken:
                 found.setdefault(name, []).append(heading)
+        if not self.scale and "label" not in found:
+            found.pop("grade", None)  # it may hold the labels, and is then offered as such
         return found
 
 
@@ -82,7 +88,7 @@ def missing_fields(found: Collection[str], *, labelled: bool) -> list[str]:
     texts = ["query"] * ("query" not in found) + ["title"] * set(TEXT_FIELDS[1:]).isdisjoint(found)
     if not labelled:
         return texts
-    return ([] if len(texts) == 2 and "event_id" in found else texts) + ["label"] * ("label" not in found)
+    return ([] if len(texts) == 2 and "event_id" in found else texts) + ["label"] * {"label", "grade"}.isdisjoint(found)
 
 
 def advice(missing: Sequence[str], headings: Sequence[str], used: Collection[str]) -> str:

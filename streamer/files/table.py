@@ -1,7 +1,7 @@
 """Reads the rows of a file as events, expert labels or bare pairs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -22,12 +22,14 @@ from streamer.files.delimited import delimited_rows
 from streamer.files.json_rows import json_rows
 from streamer.files.layout import Layout, advice, missing_fields
 from streamer.files.rows import RawRow, heading_of, is_filled, undecoded
+from streamer.files.writing import without_guard
 from streamer.records.events import ExpertLabel
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _PARQUET = (".parquet", ".pq")
 _EXCEL = (".xlsx", ".xlsm")
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+REVIEW_COLUMN = "requested_at"
 _HEAD_ROWS = 1_000  # JSON has no header, so its first rows stand in
 
 
@@ -36,6 +38,13 @@ class Row(NamedTuple):
     fields: dict[str, Any]
     problem: Reject | None
     is_total: bool = False
+    judges: Mapping[str, Any] | None = None  # their labels, where each has a column
+
+    def per_judge(self) -> list[dict[str, Any]]:
+        """The fields of each label that it holds."""
+        return [self.fields | {"label": one, "source": name} for name, one in (self.judges or {}).items()] or [
+            self.fields
+        ]
 
 
 class Table:
@@ -57,6 +66,11 @@ class Table:
         return [f"{self.path}: passed over a total, on line {lines}."] if lines else []
 
     @property
+    def is_review_sheet(self) -> bool:
+        """Once its rows are being read. Experts answer as much of such a sheet as they have time for."""
+        return REVIEW_COLUMN in self.ignored_columns
+
+    @property
     def is_parquet(self) -> bool:
         return self._suffix in _PARQUET
 
@@ -73,13 +87,17 @@ class Table:
 
     def records(self, kind: type[Input]) -> Iterator[tuple[int, Input | Reject]]:
         """Each row's line, and its record or the reason why it is none."""
-        maker = RecordMaker(self.layout, from_spreadsheet=self._suffix not in _JSON)
+        values = self._label_values if kind is ExpertLabel else tuple
+        maker = RecordMaker(self.layout, values, from_spreadsheet=self._suffix not in _JSON)
         for row in self.rows(labelled=kind is ExpertLabel):
-            try:
-                if not row.is_total:
-                    yield row.raw.line, row.problem or maker.make(kind, row.fields)
-            except Reject as error:
-                yield row.raw.line, error
+            for fields in [] if row.is_total else row.per_judge() if kind is ExpertLabel else [row.fields]:
+                try:
+                    yield row.raw.line, row.problem or maker.make(kind, fields)
+                except Reject as error:
+                    yield row.raw.line, error
+
+    def _label_values(self) -> Iterator[object]:
+        return (one["label"] for row in self.rows(labelled=True) for one in row.per_judge() if "label" in one)
 
     def all(self, kind: type[Input], on_unlabelled: Callable[[], object] | None = None) -> Iterator[Input]:
         """For uses in which a missing row would bend the result: it stops, and lists the bad ones."""
@@ -95,7 +113,11 @@ class Table:
         if unknown.total() > 20:
             values = ", ".join(f"{value!r} ({count:,})" for value, count in unknown.most_common(12))
             advised = " ".join(map(likely_meaning, list(unknown)[:4]))
-            raise Stop(f"{self.path} has labels that are unknown: {values}. Say what each means, as in {advised}.")
+            grades = self.layout.scale.grades
+            known = f"The grades are {', '.join(grades)}" if grades else "List them in [scale] if they are grades"
+            raise Stop(
+                f"{self.path} has labels that are unknown: {values}. {known}. Or say what each means, as in {advised}."
+            )
         if bad:
             listed = "".join(f"\n{self.path}:{line}: {error}" for line, error in bad[:20])
             raise Stop(f"{self.path} has {counted(len(bad), 'bad row')}:{listed}")
@@ -147,9 +169,18 @@ class Table:
 
     def _row(self, raw: RawRow) -> Row:
         fields: dict[str, Any] = {}
+        judges = None
         try:
             for name, columns in self._sources(tuple(raw.cells)).items():
                 values = [raw.cells[column] for column in columns if is_filled(raw.cells[column])]
+                if name in ("label", "grade") and len(self.layout.columns.get(name, ())) > 1:
+                    filled = (column for column in columns if is_filled(raw.cells[column]))
+                    judges = {heading_of(column).strip(): field_value(name, [raw.cells[column]]) for column in filled}
+                    continue
+                if name in ("grade", "reason") and len(values) > 1:
+                    continue  # they are extras, and the file's own columns may have these names
+                if self._suffix in _DELIMITED:
+                    values = list(map(without_guard, values))
                 if len(values) > max(1, len(self.layout.columns.get(name, ()))):
                     raise Stop(f"{self.path} has two columns for '{name}'. Choose one with --column {name}=NUMBER.")
                 if self._suffix not in _JSON:
@@ -163,4 +194,4 @@ class Table:
         if is_total(raw.cells, fields):
             self.total_lines.append(raw.line)
             return Row(raw, {}, None, is_total=True)
-        return Row(raw, fields, raw.problem)
+        return Row(raw, fields, raw.problem, judges=judges)

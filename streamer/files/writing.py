@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ def check_writable(path: Path, rows: int = 0) -> None:
 def write_table(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> None:
     """The file appears only once it is whole."""
     suffix, unfinished = path.suffix.lower(), path.with_name(f".{path.name}.partial")
-    in_order = ([row.get(name) for name in columns.kinds] for row in rows)
+    in_order = ([row.get(name) for name in columns.kinds] for row in _within_limit(path, rows))
     try:
         if suffix == ".parquet":
             from streamer.files.parquet import write_parquet
@@ -48,6 +48,13 @@ def write_table(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]])
         unfinished.unlink(missing_ok=True)
 
 
+def _within_limit(path: Path, rows: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    for number, row in enumerate(rows, 1):
+        if number == _EXCEL_ROWS + 1:
+            check_writable(path, number)
+        yield row
+
+
 def _write_delimited(path: Path, columns: Columns, rows: Iterable[Sequence[Any]], separator: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows(map(_inert, row) for row in chain([columns.headings], rows))
@@ -57,6 +64,11 @@ def _inert(value: object) -> str:
     """An apostrophe makes a spreadsheet take as text what it would have run as a formula."""
     text = cell_text(value)
     return "'" + text if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
+
+
+def without_guard(text: str) -> str:
+    """Takes off the apostrophe that `_inert` puts on."""
+    return text[1:] if text.startswith("'") and _inert(text[1:]) == text else text
 
 
 def _write_json(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]], *, as_array: bool) -> None:

@@ -86,14 +86,17 @@ class Reader:
                 yield Incoming(*place, message.key(), message.value(), *_headers(message))
 
     def read_to(self, ends: Mapping[int, int], patience: float = 60) -> Iterator[Incoming]:
+        return (record for record in self.read_past(ends, patience) if record.offset < ends.get(record.partition, 0))
+
+    def read_past(self, ends: Mapping[int, int], patience: float = 60) -> Iterator[Incoming]:
+        """With any later records that came along, for a reader that will be used again."""
         deadline = time.monotonic() + patience
         while not self.reached(ends):
             if time.monotonic() > deadline:
                 raise Reconnect(f"{self.topic} has sent nothing for {patience:.0f} s")
             for record in self.read(1_000, 0.1):
                 deadline = time.monotonic() + patience
-                if record.offset < ends.get(record.partition, 0):
-                    yield record
+                yield record
 
     def _notice_gap(self, partition: int, offset: int) -> None:
         expected = self.positions.get(partition, offset)

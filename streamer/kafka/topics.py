@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
 import structlog
@@ -150,6 +151,12 @@ class Topics:
 
     def starts(self, topic: Topic) -> dict[int, int]:
         return self._offsets(topic, OffsetSpec.earliest(), IsolationLevel.READ_COMMITTED)  # type: ignore[no-untyped-call]
+
+    def first_since(self, topic: Topic, moment: datetime) -> dict[int, int]:
+        """In each partition, the first record of that time or later; or its end."""
+        spec = OffsetSpec.for_timestamp(int(1000 * moment.timestamp()))
+        ends, found = self.ends(topic), self._offsets(topic, spec, IsolationLevel.READ_COMMITTED)
+        return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def _offsets(self, topic: Topic, spec: OffsetSpec, level: IsolationLevel) -> dict[int, int]:
         wanted = {TopicPartition(topic.name, partition): spec for partition in self.partitions(topic)}

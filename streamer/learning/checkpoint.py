@@ -34,6 +34,8 @@ class Header(BaseModel):
     topic_id: str
     generation: str
     prompt_key: str | None = None  # whose rewards the second of the sums holds; format 1 has only the first
+    meaning: str = ""  # of the settings that its records were read under
+    counts_judges: bool = False  # format 1 did not
     offset: int = 0
     tallies: dict[str, int] = {}
     written_at: float = 0
@@ -91,6 +93,8 @@ def _problem(path: Path, wanted: Header) -> str | None:
                 return f"it has format {header.format_version}, and this release reads up to {FORMAT_VERSION}"
             if header.generation != wanted.generation:
                 return "it was made with another embedder"
+            if header.meaning != wanted.meaning:
+                return "it was made with another [scale] or labels.resolve"
             if header.topic_id != wanted.topic_id:
                 return "it belongs to another model-updates topic, or to one that was since recreated"
             [_] = db.verified("SELECT * FROM sums")

@@ -59,7 +59,7 @@ def tallies(update: Update) -> list[str]:
     trial, truth = update.trial, update.judgment.label
     if not (trial and trial.llm and truth) or trial.policy.round is None or trial.review == "uncertain":
         return []
-    if skip_reason(update) in ("pair_changed", "not_decided_by_llm"):
+    if skip_reason(update) in ("pair_changed", "scale_changed", "not_decided_by_llm"):
         return []
     return [f"{_PREFIX}{trial.policy.round} {trial.policy.name} {trial.llm.label == truth}"]
 

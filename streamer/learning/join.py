@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol, Self
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject
 from streamer.learning.featurise import with_vectors
+from streamer.learning.judging import resolved, with_judgment
 from streamer.learning.replica import Replica
 from streamer.learning.updates import Awaited, Judgment, Shown, StatedPair, Trial, Update, Version
 from streamer.records.decisions import Decision, Demonstration
@@ -78,6 +79,7 @@ class DecisionsInMemory:
 class Merged(NamedTuple):
     updates: list[Update]  # the records that change
     rejected: dict[Version, Reject]
+    ties: list[Update]  # those of them in which a new vote has left a tie
 
 
 class Joiner:
@@ -112,13 +114,19 @@ class Joiner:
                 generation=before[key].generation,
                 event_id=key,
                 judgment=_NO_JUDGMENT,
+                retraction=_NO_JUDGMENT,
                 first_label_ms=before[key].first_label_ms,
             )
         better = [found for key, record in records.items() if (found := self._better(record, candidates[key]))]
         for decision in decisions.load(better):
             records[decision.event_id] = _with_trial(records[decision.event_id], decision)
-        changed = [record for record in self._with_demonstrations(records) if record != before.get(record.event_id)]
-        return Merged(with_vectors(changed, self._embedder, self._replica), rejected)
+        changed = self._changed(self._with_demonstrations(records), before)
+        ties = [
+            one
+            for one in changed
+            if one.is_tied and (not (was := before.get(one.event_id)) or was.standing != one.standing)
+        ]
+        return Merged(changed, rejected, ties)
 
     def merge_early(self, labels: Sequence[Versioned]) -> list[Update]:
         """For labels that `merge` will be given later, once the decisions are known.
@@ -135,7 +143,22 @@ class Joiner:
             elif not settled:
                 merged = self._with_label(standing, label, version)
                 records[label.event_id] = merged.model_copy(update={"provisional": True})
-        changed = [record for key, record in records.items() if record != before.get(key)]
+        return self._changed(records.values(), before)
+
+    def merge_overwritten(self, labels: Sequence[Versioned]) -> list[Update]:
+        """Gives records the labels that format 1 dropped for a later one. It adds no record, and no later label."""
+        before = self._replica.records.get({label.event_id for label, _ in labels})
+        records = dict(before)
+        for label, version in labels:
+            if (record := records.get(label.event_id)) and version < max(
+                one.version for one in (*record.judgments, record.retraction) if one
+            ):
+                records[label.event_id] = self._with_label(record, label, version)
+        return self._changed(records.values(), before)
+
+    def _changed(self, records: Iterable[Update], before: Mapping[str, Update]) -> list[Update]:
+        current = (resolved(record, self._replica.settings) for record in records)
+        changed = [record for record in current if record != before.get(record.event_id)]
         return with_vectors(changed, self._embedder, self._replica)
 
     def _is_ambiguous(
@@ -152,16 +175,13 @@ class Joiner:
         return any(pair_hash != first for pair_hash in pairs)
 
     def _with_label(self, record: Update | None, label: ExpertLabel, version: Version) -> Update:
-        judgment = Judgment(label=label.label, version=version, source=label.source, decision_id=label.decision_id)
         record = record or Update(
             generation=self._replica.generation,
             event_id=label.event_id,
-            judgment=judgment,
+            judgment=_NO_JUDGMENT,
             first_label_ms=version.timestamp_ms,
         )
         changes: dict[str, object] = {"first_label_ms": min(version.timestamp_ms, record.first_label_ms)}
-        if version > record.judgment.version:
-            changes["judgment"] = judgment
         if label.pair:
             stated = record.stated
             if not stated or version > stated.version:
@@ -169,15 +189,14 @@ class Joiner:
             others = {label.pair, *record.former_pairs, (record.stated or stated).pair} - {stated.pair}
             former = sorted(others, key=lambda pair: (pair.hash, pair.query, pair.ad))[:_FORMER_PAIRS]
             changes |= {"stated": stated, "former_pairs": tuple(former)}
-        return record.model_copy(update=changes)
+        return with_judgment(record.model_copy(update=changes), label, version)
 
     def _better(self, record: Update, candidates: set[Candidate]) -> Candidate | None:
         """A better match than the joined decision: the one that the label names, else its pair's earliest."""
-        stated = record.stated.pair.hash if record.stated and record.stated.version == record.judgment.version else None
         joined = record.trial and Candidate.of(record.trial, record.event_id)
 
         def rank(one: Candidate) -> tuple[bool, bool, Candidate]:
-            return one.decision_id != record.judgment.decision_id, one.pair_hash != stated, one
+            return one.decision_id != record.judgment.decision_id, one.pair_hash != record.judgment.pair_hash, one
 
         oldest_us = 1000 * record.first_label_ms - self._window_us
         best = min(

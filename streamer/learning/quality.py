@@ -23,7 +23,9 @@ class ScoredDecision(NamedTuple):
     llm_right: bool | None
     locale: str | None
     review: ReviewReason | None
-    ask_chance: float = 1.0  # it is stored in the outcome
+    ask_chance: float = 1.0  # this and the grades are stored in the outcome
+    grade: str | None = None
+    served_grade: str | None = None
 
 
 def _mean(values: Sequence[float]) -> float | None:
@@ -44,6 +46,7 @@ class Quality:
     llm_accuracy: float | None
     calibration_error: float | None
     by_locale: dict[str, float | None]
+    grade_accuracy: float | None
 
     @classmethod
     def of(cls, decisions: Sequence[ScoredDecision]) -> Self:
@@ -63,4 +66,5 @@ class Quality:
             llm_accuracy=_llm_accuracy(sample),
             calibration_error=calibration_error((scored.probability, scored.relevant) for scored in sample),
             by_locale={locale: _mean(rights) for locale, rights in locales.items()},
+            grade_accuracy=_mean([one.grade == one.served_grade for one in sample if one.grade and one.served_grade]),
         )

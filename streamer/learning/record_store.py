@@ -51,7 +51,7 @@ class RecordStore:
 
     def _put(self, slot: int, update: Update) -> None:
         key, found = update.event_id, judged(update)
-        outcome = found and (found[0], found[1][:-1])  # the review stays last, where the index looks for it
+        outcome = found and (found[0], found[1][:6])  # the review stays last, where the index looks for it
         body = update.model_copy(update={"vectors": None}).to_json()
         self._db.put("records", slot, key, outcome and orjson.dumps(outcome, default=tuple).decode(), body)
         if awaited := update.trial and update.trial.awaited:

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from streamer.evidence.index_builder import IndexBuilder
 from streamer.evidence.pool import Member, Pool
 from streamer.learning import control, reward
 from streamer.learning.checkpoint import Checkpoint, Header
+from streamer.learning.judging import judge_tallies, meaning_of, resolved
 from streamer.learning.quality import Quality
 from streamer.learning.record_store import RecordStore
 from streamer.learning.rehearsal_store import RehearsalStore
@@ -63,9 +64,11 @@ class Replica:
         self, settings: Settings, dimension: int, generation: str, topic_id: str = "", folder: Path | None = None
     ) -> None:
         self.generation = generation
-        self._settings = settings
+        self.settings = settings
         self.prompt_key = prompt_key_for(settings)
-        self._checkpoint = Checkpoint(folder, Header(topic_id=topic_id, generation=generation))
+        self._checkpoint = Checkpoint(
+            folder, Header(topic_id=topic_id, generation=generation, meaning=meaning_of(settings))
+        )
         self.offset = self._checkpoint.header.offset
         self.tallies = Counter(self._checkpoint.header.tallies)
         self.records = RecordStore(self._checkpoint.db, settings.calibration.window)
@@ -73,6 +76,9 @@ class Replica:
         self.pool = Pool(self._checkpoint.db, dimension, gpu_number(settings.embedder.device))
         if self.offset and not self.last_checkpoint.prompt_key:
             self._migrate_pool()
+        if self.offset and not self.last_checkpoint.counts_judges:
+            for record in chain.from_iterable(self.records.containing("{")):
+                self._count(judge_tallies(record, settings.scale), 1)
         self.index_builder = IndexBuilder(self.pool, folder)
         self._features = Features(dimension)
         self._sums = RewardSums(self._features.size, self.prompt_key)
@@ -93,7 +99,7 @@ class Replica:
         if saved:
             self._sums.load(saved, with_own=same_prompt)
         if saved and not same_prompt:
-            for records in self.records.containing(wording_for(self._settings).version):
+            for records in self.records.containing(wording_for(self.settings).version):
                 self._sums.add([(row, 1) for record in records for row in reward.reward_rows(record)], own_only=True)
         if self._sums_changed:
             self.checkpoint()
@@ -114,7 +120,9 @@ class Replica:
             for record, direction in ((self.records.replace(entry.key, entry.offset, new), -1), (new, 1)):
                 if record:
                     counted = ["records", *reward.tallies(record), *control.tallies(record)]
-                    self.tallies.update(dict.fromkeys(counted, direction))
+                    self._count(
+                        [*dict.fromkeys(counted, 1).items(), *judge_tallies(record, self.settings.scale)], direction
+                    )
                     self._learned |= bool(record.trial or record.rehearsal)
                     reward_rows += [(row, direction) for row in reward.reward_rows(record)]
             self.rehearsals.replace(entry.key, new)
@@ -125,6 +133,10 @@ class Replica:
             self._sums.add(reward_rows)
             self._sums_changed = True
         return refused
+
+    def _count(self, counts: Iterable[tuple[str, int]], direction: int) -> None:
+        for name, count in counts:
+            self.tallies[name] += direction * count
 
     def skip_to(self, offset: int) -> None:
         """Pass offsets that hold no record: transaction markers, and aborted or compacted records."""
@@ -140,6 +152,7 @@ class Replica:
             "offset": self.offset,
             "tallies": dict(self.tallies),
             "prompt_key": self.prompt_key,
+            "counts_judges": True,
             "written_at": time.time(),
         }
         sums = self._sums.to_bytes() if self._sums_changed else None
@@ -154,7 +167,7 @@ class Replica:
         if entry.value is None:
             return None
         try:
-            update = read_update(entry.value)
+            update = resolved(read_update(entry.value), self.settings)
         except ValueError:
             return self._refuse(entry)
         if update.generation != self.generation:
@@ -181,7 +194,7 @@ class Replica:
         sampled = [outcome for outcome, scored in judged if scored.review != "uncertain"]
         real, counts = [outcome for outcome, _ in judged], Counter(outcome.prompt_key for outcome in sampled)
         # Rehearsals only make up for what real decisions lack.
-        wanted, window = self._settings.outcomes_wanted, self._settings.calibration.window
+        wanted, window = self.settings.outcomes_wanted, self.settings.calibration.window
         answered = self.rehearsals.outcomes(self.prompt_key, wanted - counts[self.prompt_key])
         # Without these, the calibrator would meet only the pairs that a student finds hard.
         spared = sum(outcome.ask_chance < 1 and not outcome.prompt_key for outcome in real)
@@ -195,8 +208,8 @@ class Replica:
         return Model(
             generation=self.generation,
             version=self.offset,
-            fit=self._features.fit(sums, self._sums.rows(self._features.intercept), self._settings.bandit),
-            calibrator=Calibrator.fit(seeds + real, answered, sampled, self._settings),
+            fit=self._features.fit(sums, self._sums.rows(self._features.intercept), self.settings.bandit),
+            calibrator=Calibrator.fit(seeds + real, answered, sampled, self.settings),
             comparison=control.Comparison.of(self.tallies),
             quality=Quality.of([scored for outcome, scored in since if outcome.prompt_key in (self.prompt_key, None)]),
             digest=int(hashlib.sha256(sums.data).hexdigest()[:12], 16),
@@ -210,4 +223,5 @@ def _member(slot: int, update: Update) -> Member | None:
     label, labeled_at_us = update.judgment.label, update.judgment.version.labeled_at_us
     if not (label and update.pair and update.vectors):
         return None
-    return Member.of(slot, labeled_at_us, update.event_id, update.pair, label, update.vectors)
+    member = Member.of(slot, labeled_at_us, update.event_id, update.pair, label, update.vectors)
+    return member._replace(grade=update.judgment.grade, reason=update.judgment.reason)

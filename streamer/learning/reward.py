@@ -32,6 +32,8 @@ def skip_reason(update: Update) -> SkipReason | None:
         return None
     if pair.hash != trial.pair.hash:
         return "pair_changed"
+    if trial.policy.line not in (None, update.line):
+        return "scale_changed"
     if trial.decided_by != "llm":
         return "not_decided_by_llm"
     if trial.shown is None:
@@ -40,9 +42,11 @@ def skip_reason(update: Update) -> SkipReason | None:
 
 
 def valid_rehearsal(update: Update) -> Rehearsal | None:
-    """It lapses with its label or its pair, and gives way to a real decision by the same LLM and prompt."""
+    """It lapses with its label, pair or scale, and gives way to a real decision by the same LLM and prompt."""
     rehearsal, trial = update.rehearsal, update.trial
     if not (rehearsal and update.judgment.label and update.pair and update.pair.hash == rehearsal.pair_hash):
+        return None
+    if rehearsal.line not in (None, update.line):
         return None
     real = trial and trial.review != "uncertain" and judged(update)
     return None if real and rehearsal.prompt_key in (None, real[0].prompt_key) else rehearsal
@@ -62,13 +66,23 @@ def outcome_of(update: Update, asked: Trial | Rehearsal) -> Outcome:
     stamp = update.trial and update.trial.student
     # A rehearsal takes the place of the call that a student spared, and otherwise was no matter of chance.
     chance = stamp.ask_chance if stamp and (asked is update.trial or not stamp.check) else 1.0
-    return Outcome(relevant, asked.evidence, llm.prompt_key if llm else None, answer_inputs(llm) if llm else {}, chance)
+    key, answer = (llm.prompt_key, answer_inputs(llm)) if llm else (None, {})
+    served = asked.grade if isinstance(asked, Trial) else None
+    return Outcome(relevant, asked.evidence, key, answer, chance, update.judgment.grade, served)
+
+
+def scored_trial(update: Update) -> Trial | None:
+    """The decision, if it was the model's own and was about what the experts judged."""
+    trial, pair = update.trial, update.pair
+    if not (trial and pair) or trial.decided_by == "expert" or trial.pair.hash != pair.hash:
+        return None
+    return trial if trial.policy.line in (None, update.line) else None
 
 
 def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
     """What a labelled decision tells the calibrator, and the accuracy figures."""
-    trial, truth = update.trial, update.judgment.label
-    if not (trial and truth) or trial.decided_by == "expert" or skip_reason(update) == "pair_changed":
+    trial, truth = scored_trial(update), update.judgment.label
+    if not (trial and truth):
         return None
     if trial.policy.generation != update.generation:
         return None  # its evidence is on another embedder's scale
@@ -80,7 +94,7 @@ def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
 def tallies(update: Update) -> list[str]:
     """The counts that this record adds one to."""
     if not update.judgment.label:
-        return ["retracted"]
+        return ["tied" if update.is_tied else "retracted"]
     rehearsed = ["rehearsed"] if (rehearsal := valid_rehearsal(update)) and rehearsal.llm else []
     if not update.trial:
         return ["seeded" if update.pair else "waiting", *rehearsed]

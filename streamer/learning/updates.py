@@ -1,6 +1,6 @@
 """A record of the `model-updates` log: all that is known about one `event_id`."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
 import orjson
@@ -15,7 +15,7 @@ from streamer.records.decisions import (
     ReviewReason,
     StudentStamp,
 )
-from streamer.records.events import Record
+from streamer.records.events import Record, optional
 from streamer.records.pairs import Label, Pair, digest
 from streamer.selection import features
 
@@ -35,6 +35,10 @@ class Version(NamedTuple):
     partition: int
     offset: int
 
+    @property
+    def labeled_at(self) -> datetime:
+        return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.labeled_at_us)
+
     def no_later_than_sent(self) -> Self:
         """A date ahead of its own record, as from a wrong time zone, would outrank the corrections that follow it."""
         return self._replace(labeled_at_us=min(self.labeled_at_us, 1000 * self.timestamp_ms))
@@ -45,6 +49,9 @@ class Judgment(Record):
     version: Version
     source: str | None = None
     decision_id: str | None = None
+    pair_hash: str | None = optional()  # of the pair that it came with
+    grade: str | None = optional()
+    reason: str | None = optional()
 
 
 class StatedPair(Record):
@@ -81,7 +88,8 @@ class Trial(Record):
     evidence: Evidence
     policy: PolicyStamp
     review: ReviewReason | None = None
-    student: StudentStamp | None = None
+    student: StudentStamp | None = optional()
+    grade: str | None = optional()
     shown: list[Shown] | None  # None if the text of a demonstration is not to be had
     awaited: Awaited | None = None
     features: bytes | None = None
@@ -95,13 +103,17 @@ class Rehearsal(Record):
     prompt_key: str | None = None  # of the LLM that was asked, if one was
     llm: Answer | None = None  # None also if it gave no answer
     features: bytes | None = None
+    line: str | None = optional()
 
 
 class Update(Record):
     schema_version: Literal[1, 2] = 2
     generation: str
     event_id: str
-    judgment: Judgment
+    judgment: Judgment  # what the next two come to. Each reader works that out anew, under its own settings
+    judgments: tuple[Judgment, ...] = ()  # each source's latest, oldest first. One with no label was withdrawn
+    retraction: Judgment | None = None  # the latest of every source's labels. None that is older stands
+    line: str | None = optional()  # the reader's own, too
     first_label_ms: int = 0  # the earliest record timestamp among its labels, which the join window applies to
     stated: StatedPair | None = None
     former_pairs: tuple[Pair, ...] = ()  # a few that other labels gave this id, which decisions may have been shown
@@ -112,10 +124,21 @@ class Update(Record):
 
     @property
     def pair(self) -> Pair | None:
-        """The winning label's own pair, else the decision's, else an earlier label's."""
-        if self.stated and (self.stated.version == self.judgment.version or not self.trial):
-            return self.stated.pair
-        return self.trial.pair if self.trial else None
+        """The latest standing label's own pair, else the decision's, else another label's."""
+        if self.stated and (wanted := self.judgment.pair_hash):
+            stated = (pair for pair in (self.stated.pair, *self.former_pairs) if pair.hash == wanted)
+            return next(stated, self.stated.pair)
+        return next((part.pair for part in (self.trial, self.stated) if part), None)
+
+    @property
+    def standing(self) -> list[Judgment]:
+        """The labels that are about this record's pair."""
+        about = (None, self.pair.hash if self.pair else None)
+        return [one for one in self.judgments if one.label and one.pair_hash in about]
+
+    @property
+    def is_tied(self) -> bool:
+        return not self.judgment.label and bool(self.standing)
 
     @property
     def known_pairs(self) -> list[Pair]:
@@ -132,7 +155,8 @@ def read_update(raw: bytes) -> Update:
         if isinstance(version, int) and version > SCHEMA_VERSION:
             raise Stop(f"model-updates holds records of format {version}; upgrade this worker.") from None
         raise
-    return update if update.schema_version == SCHEMA_VERSION else _from_format_1(update)
+    update = update if update.schema_version == SCHEMA_VERSION else _from_format_1(update)
+    return update if update.judgments or update.retraction else _with_its_one_judgment(update)
 
 
 def _from_format_1(update: Update) -> Update:
@@ -140,3 +164,12 @@ def _from_format_1(update: Update) -> Update:
     dated = {"judgment": update.judgment, "stated": update.stated}
     changes = {k: v.model_copy(update={"version": v.version.no_later_than_sent()}) for k, v in dated.items() if v}
     return update.model_copy(update={"schema_version": SCHEMA_VERSION, **changes})
+
+
+def _with_its_one_judgment(update: Update) -> Update:
+    """Format 1 kept only the winning label."""
+    judgment, stated = update.judgment, update.stated
+    if stated and stated.version == judgment.version:
+        judgment = judgment.model_copy(update={"pair_hash": stated.pair.hash})
+    kept = {"judgments": (judgment,)} if judgment.label else {"retraction": judgment}
+    return update.model_copy(update={"judgment": judgment, **kept})

@@ -23,7 +23,7 @@ from streamer.llm.gate import Call, Gate, Queue
 from streamer.llm.known_good import HARMLESS, KnownGood
 from streamer.llm.prompt import Prompt
 from streamer.records.decisions import Answer
-from streamer.records.pairs import Label, Pair
+from streamer.records.pairs import JudgedPair, Pair
 from streamer.settings import Settings
 
 log = structlog.get_logger()
@@ -145,14 +145,14 @@ class Caller:
             await self._await_probe()
         await asyncio.sleep(max(0, failed_at + error.wait_seconds - time.monotonic()))
 
-    async def _failing_demonstrations(self, demonstrations: Sequence[tuple[Pair, Label]]) -> set[str]:
+    async def _failing_demonstrations(self, demonstrations: Sequence[JudgedPair]) -> set[str]:
         """Those that make a harmless question fail, where a harmless demonstration does not."""
         fails = await asyncio.gather(*map(self._fails_alone, demonstrations))
         if fails and all(fails) and await self._fails_alone(HARMLESS[0]):
             return set()
-        return {pair.hash for (pair, _), failed in zip(demonstrations, fails, strict=True) if failed}
+        return {shown.pair.hash for shown, failed in zip(demonstrations, fails, strict=True) if failed}
 
-    async def _fails_alone(self, demonstration: tuple[Pair, Label]) -> bool:
+    async def _fails_alone(self, demonstration: JudgedPair) -> bool:
         """Events that were shown one demonstration share its check."""
         pair, prompt = demonstration[0], self._known_good.showing_only(demonstration)
         if self._known_good.accepts(pair):

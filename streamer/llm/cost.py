@@ -10,7 +10,7 @@ import numpy as np
 from streamer.errors import Usage
 from streamer.llm.budget import Budget
 from streamer.llm.prompt import Prompt, wording_for
-from streamer.records.pairs import LABELS, Label, Pair
+from streamer.records.pairs import LABELS, JudgedPair, Pair
 from streamer.settings import Settings
 
 _COMPLETION_TOKENS = {"openai": 8, "local": 1}
@@ -34,7 +34,7 @@ def money(amount: float) -> str:
     return f"{amount:,.2f}" if amount >= 0.1 or not amount else np.format_float_positional(amount, 2, fractional=False)
 
 
-def sample_prompts(settings: Settings, pairs: Sequence[Pair], judged: Sequence[tuple[Pair, Label]]) -> list[Prompt]:
+def sample_prompts(settings: Settings, pairs: Sequence[Pair], judged: Sequence[JudgedPair]) -> list[Prompt]:
     """Of the size that a run sends, with demonstrations drawn at random."""
     rng, wording = random.Random(0), wording_for(settings)
     per_label = 0 if settings.selection.policy == "none" else settings.selection.per_label
@@ -45,7 +45,7 @@ def sample_prompts(settings: Settings, pairs: Sequence[Pair], judged: Sequence[t
     ]
 
 
-def estimate(settings: Settings, pairs: Sequence[Pair], judged: Sequence[tuple[Pair, Label]], calls: int) -> Cost:
+def estimate(settings: Settings, pairs: Sequence[Pair], judged: Sequence[JudgedPair], calls: int) -> Cost:
     """`pairs` are typical of those to be asked about."""
     tokens = round(
         calls * fmean([prompt.estimated_tokens for prompt in sample_prompts(settings, pairs, judged)] or [0])

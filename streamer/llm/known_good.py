@@ -8,13 +8,17 @@ from dataclasses import replace
 from cachetools import TTLCache
 
 from streamer.llm.prompt import Prompt, wording_for
-from streamer.records.pairs import Label, Pair
+from streamer.records.pairs import JudgedPair, Pair
 from streamer.settings import Settings
 
 _PAIR = Pair("running shoes", "Lightweight running shoes")
-HARMLESS: list[tuple[Pair, Label]] = [
-    (Pair("steel water bottle", "Insulated stainless steel water bottle, 750 ml, with a leak-proof lid"), "relevant"),
-    (Pair("desk lamp", "Set of four cotton kitchen towels in assorted colours, machine washable"), "irrelevant"),
+HARMLESS: list[JudgedPair] = [
+    JudgedPair(
+        Pair("steel water bottle", "Insulated stainless steel water bottle, 750 ml, with a leak-proof lid"), "relevant"
+    ),
+    JudgedPair(
+        Pair("desk lamp", "Set of four cotton kitchen towels in assorted colours, machine washable"), "irrelevant"
+    ),
 ]
 _ACCEPTED_SECONDS = 60  # a filter's rules can change
 
@@ -42,14 +46,14 @@ class KnownGood:
         bare, shown = (len(self._wording.prompt(_PAIR, HARMLESS * n).body) for n in (0, 1))
         return _unique(self._wording.prompt(_PAIR, HARMLESS * math.ceil((len(ordinary.body) - bare) / (shown - bare))))
 
-    def showing_only(self, demonstration: tuple[Pair, Label]) -> Prompt:
+    def showing_only(self, demonstration: JudgedPair) -> Prompt:
         return _unique(self._wording.prompt(_PAIR, [demonstration]))
 
     def accept(self, demonstration: Pair) -> None:
         self._accepted[demonstration] = True
 
     def accepts(self, demonstration: Pair) -> bool:
-        shown = (pair for prompt in self._answered for pair, _ in prompt.demonstrations)
+        shown = (one.pair for prompt in self._answered for one in prompt.demonstrations)
         return demonstration in self._accepted or demonstration in shown
 
 

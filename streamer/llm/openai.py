@@ -15,10 +15,12 @@ import orjson
 import structlog
 
 from streamer.errors import AskAgain, Retry, Stop
+from streamer.llm.grade_reader import GradeReader, graded_answer
 from streamer.llm.openai_errors import Failure
 from streamer.llm.openai_reply import Reply
 from streamer.llm.openai_request import RequestForm
 from streamer.llm.prompt import Prompt, Wording
+from streamer.llm.reasoning import stated_reason
 from streamer.llm.verdict import VerdictReader
 from streamer.records.decisions import Answer
 from streamer.settings.sections import LlmSettings
@@ -41,22 +43,31 @@ class OpenAiBackend:
         self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
         self._settings = settings
         self._prompt_version = wording.version
-        self._reminder = "\nReply with exactly " + " or ".join(f"<Label>{w}</Label>" for w in wording.words.values())
+        self._reminder = "\nReply with exactly " + " or ".join(f"<Label>{w}</Label>" for w in wording.choices)
         self._reader = VerdictReader(wording.words)
+        self._scale, self._grade_reader = wording.scale, GradeReader(wording.scale)
         self._form = RequestForm(settings)
         self._form_has_worked = False
 
     async def ask(self, prompt: Prompt, *, insist: bool = False) -> Answer:
         reply = await self._complete(prompt, insist)
-        if not (label := self._reader.label(reply.text, prompt.ad, truncated=reply.truncated)):
-            raise AskAgain("the LLM's answer names no clear label", reply.usage)
         return Answer(
             model=self._settings.model_name,
             prompt_version=self._prompt_version,
-            label=label,
-            probability=self._reader.probability(reply.tokens, label, prompt.ad),
+            reason=stated_reason(reply.text) if self._settings.reasons else None,
+            **self._grade_in(reply) if self._scale else self._label_in(reply, prompt),
             **reply.usage._asdict(),
         )
+
+    def _label_in(self, reply: Reply, prompt: Prompt) -> dict[str, Any]:
+        if not (label := self._reader.label(reply.text, prompt.ad, truncated=reply.truncated)):
+            raise AskAgain("the LLM's answer names no clear label", reply.usage)
+        return {"label": label, "probability": self._reader.probability(reply.tokens, label, prompt.ad)}
+
+    def _grade_in(self, reply: Reply) -> dict[str, Any]:
+        if not (grade := self._grade_reader.grade(reply.text, truncated=reply.truncated)):
+            raise AskAgain("the LLM's answer names no clear grade", reply.usage)
+        return graded_answer(self._scale, grade, self._grade_reader.probabilities(reply.tokens, grade))
 
     async def shutdown_date(self) -> date | None:
         # Few servers list one, and their listings come in every shape.

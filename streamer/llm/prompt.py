@@ -4,13 +4,15 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 from streamer.errors import Stop
 from streamer.records.decisions import prompt_key_of
-from streamer.records.pairs import Label, Pair, digest
+from streamer.records.pairs import JudgedPair, Label, Pair, digest
+from streamer.records.scale import Scale
 from streamer.settings import Settings
+from streamer.settings.sections import PromptSettings
 
 BYTES_PER_TOKEN = 3.5
 
@@ -37,7 +39,7 @@ class Prompt:
     instruction: str
     body: str
     ad: str  # as it stands in the question, so that an echo of it is not taken for the answer
-    demonstrations: tuple[tuple[Pair, Label], ...] = ()
+    demonstrations: tuple[JudgedPair, ...] = ()
 
     @property
     def text(self) -> str:
@@ -58,25 +60,34 @@ class Wording:
     max_chars: int
     max_demonstration_chars: int
     options: str = ""  # of the request, where they differ from the defaults: they sway answers as words do
+    reason: str = "<Reason>{reason}</Reason>"  # an expert's, after its demonstration
+    scale: Scale = field(default_factory=Scale)
 
-    @property
+    @cached_property
     def version(self) -> str:
-        *words, options = map(str, astuple(self))
-        return digest(*words, options) if options else digest(*words)
+        """The instruction names a scale's grades and their sides."""
+        words = (str(getattr(self, name)) for name in PromptSettings.model_fields)
+        return digest(*words, self.options) if self.options else digest(*words)
 
     @property
     def words(self) -> Mapping[Label, str]:
         return {"relevant": self.relevant_word, "irrelevant": self.irrelevant_word}
 
-    def prompt(self, pair: Pair, demonstrations: Sequence[tuple[Pair, Label]] = ()) -> Prompt:
-        parts = [
-            _fill(self.demonstration, shown, self.words[label], self.max_demonstration_chars)
-            for shown, label in demonstrations
-        ]
-        parts.append(_fill(self.question, pair, "", self.max_chars))
-        return Prompt(
-            self.instruction, "\n\n".join(parts), as_text(pair.plain.ad, self.max_chars), tuple(demonstrations)
-        )
+    @property
+    def choices(self) -> Sequence[str]:
+        return self.scale.grades or list(self.words.values())
+
+    def prompt(self, pair: Pair, demonstrations: Sequence[JudgedPair] = ()) -> Prompt:
+        shown = tuple(JudgedPair(*one) for one in demonstrations)
+        parts = [*map(self._demonstrate, shown), _fill(self.question, pair, "", self.max_chars)]
+        return Prompt(self.instruction, "\n\n".join(parts), as_text(pair.plain.ad, self.max_chars), shown)
+
+    def _demonstrate(self, shown: JudgedPair) -> str:
+        word = (shown.grade or " or ".join(self.scale.on(shown.label))) if self.scale else self.words[shown.label]
+        text = _fill(self.demonstration, shown.pair, word, self.max_demonstration_chars)
+        if not shown.reason:
+            return text
+        return f"{text}\n{self.reason.format(reason=as_text(shown.reason, self.max_demonstration_chars))}"
 
 
 def _fill(template: str, pair: Pair, label: str, limit: int) -> str:
@@ -111,6 +122,7 @@ _YES_NO = Wording(
     irrelevant_word="no",
     max_chars=400,
     max_demonstration_chars=100,
+    reason='Reason: "{reason}"',
 )
 
 _LABEL = replace(
@@ -126,13 +138,36 @@ _LABEL = replace(
 _LOCAL = {"google/flan-t5-base": _YES_NO}
 
 
+_CHAT_GRADES = replace(
+    _CHAT,
+    instruction="You grade how well an ad fits a search query.\n" + _CHAT.instruction.rpartition("\n")[2],
+    question=_CHAT.question.replace("one of the two labels", "the name of one grade"),
+)
+_LOCAL_GRADES = replace(_LABEL, instruction="Grade how well each ad fits the search query.")
+_ASK_FOR_A_REASON = "After the label, give your reason in one sentence, inside <Reason></Reason> tags."
+
+
+def _scale_in_words(scale: Scale) -> str:
+    meanings = {grade: f": {meaning}" if (meaning := scale.meaning(grade)) else "" for grade in scale.grades}
+    lines = (f"{grade} (counts as {scale.side(grade)}){meaning}" for grade, meaning in meanings.items())
+    return "\n".join(["The grades, from the best to the worst:", *lines])
+
+
 def wording_for(settings: Settings) -> Wording:
-    default = _LOCAL.get(settings.llm.model_name, _LABEL) if settings.llm.backend == "local" else _CHAT
+    if settings.llm.backend == "local":
+        default = _LOCAL_GRADES if settings.scale else _LOCAL.get(settings.llm.model_name, _LABEL)
+    else:
+        default = _CHAT_GRADES if settings.scale else _CHAT
     options = settings.llm.model_dump(include={"reasoning_effort", "extra_body"}, exclude_defaults=True)
     stated = json.dumps(options, sort_keys=True) if options else ""
     wording = replace(default, options=stated, **settings.prompt.model_dump(exclude_none=True))
     if wording.relevant_word.lower() == wording.irrelevant_word.lower():
         raise Stop("prompt.relevant_word and prompt.irrelevant_word must differ.")
+    if scale := settings.scale:
+        wording = replace(wording, scale=scale, instruction=f"{wording.instruction}\n{_scale_in_words(scale)}")
+    if settings.llm.reasons:
+        question = wording.question.replace(", and nothing else.", ".")
+        wording = replace(wording, question=f"{question}\n{_ASK_FOR_A_REASON}")
     return wording
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from streamer.records.events import MAX_REASON_CHARS
+
 _FLAGS = re.IGNORECASE | re.DOTALL
 # An echo of the question is no more the model's answer than its reasoning is.
 _NAMES = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|reason(?:ing)?|reflection|scratchpad|analysis|query|ad)"
@@ -19,6 +21,7 @@ _SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>")
 _OTHER_MARK = re.compile(
     r"[<\[]\|?(?P<closes>/|end_(?:of_)?)?(?:start_|begin_(?:of_)?)?(?P<name>[\w:-]{1,30})\|?[>\]]", _FLAGS
 )
+_REASON = re.compile(r'<reason>(.*?)(?:</reason>|\Z)|"reason"\s*:\s*"((?:[^"\\]|\\.)*)', _FLAGS)
 ANSWER_TAGS = ("label", "answer", "final_answer")
 
 
@@ -68,3 +71,9 @@ def _only(text: str, spans: list[tuple[int, int]]) -> str:
         parts += [" " * (start - position), text[start:end]]
         position = end
     return "".join(parts).ljust(len(text))
+
+
+def stated_reason(reply: str) -> str | None:
+    """The last one, since a model may draft it while it thinks."""
+    found = [tagged or quoted for tagged, quoted in _REASON.findall(reply)]
+    return " ".join(found[-1].split())[:MAX_REASON_CHARS] or None if found else None

@@ -36,7 +36,9 @@ class Evaluation:
                 lack = "needs --train" if contender.policy in POLICIES else "is unknown"
                 raise Stop(f"--policies: '{contender.policy}' {lack}. Choose from {', '.join(usable)}.")
             if not all(split.from_source(contender.source).pool for split in splits):
-                sources = ", ".join(sorted({case.source for case in splits[0].pool if case.source})) or "none"
+                sources = (
+                    ", ".join(sorted({v.source for case in splits[0].pool for v in case.votes if v.source})) or "none"
+                )
                 raise Stop(f"--policies: the pool has no labels for {contender.name}. Its sources: {sources}.")
         self._compare = compare
         self._changes = read_tables(compare) if compare else {}
@@ -48,7 +50,7 @@ class Evaluation:
         return {contender.name: contender.cost(self._splits) for contender in contenders}
 
     def sample_prompt(self) -> str:
-        judged = [(case.event.pair, case.truth) for case in self._splits[0].pool]
+        judged = [case.judged for case in self._splits[0].pool]
         return sample_prompts(self._contenders[-1].settings, [self._test[0].event.pair], judged)[0].text
 
     async def write(self, out: Path, cache: Path, on_progress: OnBilledProgress) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from streamer.embedding.embedder import make_embedder
 from streamer.engine.local import LocalEngine, OnProgress, event_for
 from streamer.engine.pipeline import EMBED_BATCH, Request
 from streamer.engine.process import tune_process
-from streamer.engine.results import Result, Results
+from streamer.engine.results import Result, Results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
 from streamer.files.columns import Columns
@@ -28,7 +28,7 @@ from streamer.llm.account import Account, OnBilledProgress
 from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
-from streamer.records.pairs import Pair, likelier
+from streamer.records.pairs import JudgedPair, Pair, likelier
 from streamer.settings import Settings
 
 # The embedder starts each stretch afresh, so that a resumed job computes the very vectors that a whole one does.
@@ -62,7 +62,9 @@ def label_file(
     table = Table(file, layout, shares_layout=bool(labels))
     judged_table = Table(labels, layout, shares_layout=True) if labels else None
     judged, notes = (
-        read_judged(judged_table) if judged_table else Judged([], ["With no --labels, the LLM is on its own."])
+        read_judged(judged_table, settings.labels.resolve)
+        if judged_table
+        else Judged([], ["With no --labels, the LLM is on its own."])
     )
     store = cache or out.with_suffix(".answers.sqlite")
 
@@ -118,7 +120,11 @@ class LabelJob:
 
     def cost(self) -> Cost:
         """At most. Kept answers cost nothing."""
-        judged = {one.pair.hash: (one.pair, one.label) for one in self._judged if one.pair and one.label}
+        judged = {
+            one.pair.hash: JudgedPair(one.pair, one.label, one.grade, one.reason)
+            for one in self._judged
+            if one.pair and one.label
+        }
         known = judged if self._settings.skip.expert_pairs else {}
         calls, sample = 0, list[Pair]()
         for stretch in self._results.stretches(_STRETCH):
@@ -137,7 +143,7 @@ class LabelJob:
             return
         self._on_progress("learning", 0, 0)
         settings, done = self._settings.changed(skip={"cache_seconds": 0}), count(1)
-        if not settings.trains_student:  # the threshold is applied on writing, so that trying another costs nothing
+        if not keeps_threshold(settings):
             settings = settings.changed(calibration={"threshold": 0.5})
         embedder = make_embedder(settings.embedder)
         tune_process()
@@ -165,14 +171,16 @@ class LabelJob:
             self.summary.student = engine.student.certificate.figures() | engine.student.tally.savings()._asdict()
 
     def write(self, out: Path) -> None:
-        names = [self._free_name(name) for name in Result._fields]
+        wanted = ["label", *["grade"] * bool(self._settings.scale), "probability", "decided_by"]
+        wanted += [*["reason"] * self._settings.llm.reasons, "error"]
+        names = {self._free_name(field): field for field in wanted}
         self._columns.kinds |= {name: {float if name.endswith("probability") else str} for name in names}
 
         def rows() -> Iterator[dict[str, Any]]:
             for number, row in enumerate(self._table.rows(), 1):
                 result = self._result(row)
                 self.summary.rows[result.label or "failed"] += not row.is_total
-                yield {**row.raw.cells, **dict(zip(names, result, strict=True))}
+                yield {**row.raw.cells, **{name: getattr(result, field) for name, field in names.items()}}
                 if not number % 1_000:
                     self._on_progress("writing", number, self.rows)
 

@@ -6,14 +6,17 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from streamer.errors import Usage
-from streamer.records.events import Event, Record
+from streamer.records.events import Event, Record, optional
 from streamer.records.pairs import Label
 
 DecidedBy = Literal["llm", "cache", "expert", "pool", "student"]
 QueryKind = Literal["met", "new"]  # whether a student has had answers for that query
-SkipReason = Literal["not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed"]
-ReviewReason = Literal["uncertain", "audit"]
+SkipReason = Literal[
+    "not_decided_by_llm", "no_demonstrations", "demonstration_changed", "pair_changed", "scale_changed"
+]
+ReviewReason = Literal["uncertain", "audit", "tie"]
 Evidence = dict[str, float]
+Grades = dict[str, float]  # a probability for each
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -32,6 +35,9 @@ class Answer(Record):
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int = Field(0, exclude=True)  # only for the bill
+    grade: str | None = optional()
+    grade_probabilities: Grades | None = optional()
+    reason: str | None = optional()
 
     @property
     def prompt_key(self) -> str:
@@ -47,6 +53,7 @@ class Demonstration(Record):
     pair_hash: str
     label: Label
     score: float
+    grade: str | None = optional()
 
 
 class PolicyStamp(Record):
@@ -55,6 +62,7 @@ class PolicyStamp(Record):
     version: int
     explored: bool
     round: int | None = None  # of the comparison with the control
+    line: str | None = optional()  # between the scale's relevant and irrelevant grades
 
 
 class StudentStamp(Record):
@@ -82,7 +90,9 @@ class Decision(Event):
     evidence: Evidence
     policy: PolicyStamp
     review: ReviewReason | None = None
-    student: StudentStamp | None = Field(None, exclude_if=lambda stamp: stamp is None)
+    student: StudentStamp | None = optional()
+    grade: str | None = optional()
+    grade_probabilities: Grades | None = optional()
 
 
 class ReviewRequest(Decision):

@@ -15,9 +15,11 @@ from pydantic import (
 )
 
 from streamer.records.pairs import Label, Pair
+from streamer.records.scale import grade_text
 
 MAX_QUERY_CHARS = 1_000
 MAX_AD_CHARS = 4_000
+MAX_REASON_CHARS = 500
 
 
 def _number_as_text(value: object) -> object:
@@ -45,6 +47,23 @@ def _finite(value: object) -> object:
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         _finite(inner)
     return value
+
+
+def _as_grade(value: object) -> object:
+    """Producers may have had a field of this name for their own use, so no value of it spoils a label."""
+    text = grade_text(value)
+    return text.strip()[:100] or None if isinstance(text, str) else None
+
+
+def _as_reason(value: object) -> object:
+    """A review request that is sent back with a label still holds the reason for which it was requested."""
+    is_reason = isinstance(value, str) and value not in ("audit", "uncertain", "tie")
+    return str(value).strip()[:MAX_REASON_CHARS] or None if is_reason else None
+
+
+def optional(default: Any = None) -> Any:
+    """A field that is written only when it has another value, so that records stay as they were without its feature."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 Name = Annotated[str, Field(max_length=512), BeforeValidator(_number_as_text)]
@@ -101,7 +120,7 @@ class Event(Record):
 
 
 class ExpertLabel(Record):
-    """A record of `expert-labels`. A null label retracts."""
+    """A record of `expert-labels`. A null label retracts every source's, and `withdraw` only its own source's."""
 
     event_id: Id
     label: Annotated[Label | None, BeforeValidator(_lower_case)]
@@ -111,6 +130,9 @@ class ExpertLabel(Record):
     decision_id: Id | None = None
     source: Name | None = None
     labeled_at: Annotated[datetime, AfterValidator(_assume_utc)] | None = None
+    grade: Annotated[str | None, BeforeValidator(_as_grade)] = optional()
+    reason: Annotated[str | None, BeforeValidator(_as_reason)] = optional()
+    withdraw: Annotated[bool, BeforeValidator(lambda value: value is True)] = optional(False)
 
     @model_validator(mode="after")
     def _has_whole_pair(self) -> Self:

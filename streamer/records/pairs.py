@@ -4,7 +4,7 @@ import hashlib
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from streamer.records.markup import without_markup
 
@@ -54,3 +54,12 @@ class Pair:
     def plain(self) -> "Pair":
         """What the models read. Hashes and ids rest on the text as it came."""
         return Pair(without_markup(self.query), without_markup(self.ad))
+
+
+class JudgedPair(NamedTuple):
+    """What a demonstration shows."""
+
+    pair: Pair
+    label: Label
+    grade: str | None = None
+    reason: str | None = None

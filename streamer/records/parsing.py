@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from streamer.errors import Reject
 from streamer.records.events import Event, ExpertLabel, Record
+from streamer.records.scale import Scale
 
 MAX_EVENT_BYTES = 256 * 1024
 MAX_NESTING = 64
@@ -64,6 +65,23 @@ def parse(kind: type[R], raw: bytes | None) -> R:
     return validate(kind, decode(raw))
 
 
+def graded(fields: Mapping[str, Any], scale: Scale) -> dict[str, Any]:
+    """An expert label's fields, with the label that follows from its grade. With no scale, a grade is only kept."""
+    if fields.get("withdraw") is True:
+        return {**fields, "label": None}
+    if fields.get("grade") in (None, "") or fields.get("label", "") is None:
+        return dict(fields)
+    if scale:
+        return {**fields, "grade": (grade := scale.require(fields["grade"])), "label": scale.side(grade)}
+    if "label" not in fields:
+        raise Reject("invalid", "label: it is missing, and a grade needs a [scale] in the settings")
+    return dict(fields)
+
+
+def parse_label(raw: bytes | None, scale: Scale) -> ExpertLabel:
+    return validate(ExpertLabel, graded(decode(raw), scale))
+
+
 def with_id(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Give a record that has no id one from its text, the same for an event and for its label."""
     if fields.get("event_id") is not None:
@@ -86,6 +104,8 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def encode(record: Event | ExpertLabel, without: set[str] | None = None) -> bytes:
     absent = {name for name, value in record if value is None and name != "label"}
+    if isinstance(record, ExpertLabel) and record.withdraw:
+        absent.add("label")  # or a worker of format 1 would take it for a retraction of all
     fields = record.model_dump(mode="json", exclude=absent | (without or set()))
     if record.ad and "ad" in fields:
         fields["ad"] = record.ad.model_dump(exclude_none=True)

@@ -11,9 +11,12 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from streamer.errors import Stop
+from streamer.records.scale import Scale
 from streamer.settings import sections
 
-_WHOLE_TABLE = re.compile(r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS|__EXTRA_BODY)?", re.IGNORECASE)
+_WHOLE_TABLE = re.compile(
+    r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS|__EXTRA_BODY|__RELEVANT|__IRRELEVANT|__MEANINGS)?", re.IGNORECASE
+)
 
 
 class Settings(BaseSettings):
@@ -23,6 +26,8 @@ class Settings(BaseSettings):
     input: sections.InputSettings = sections.InputSettings()
     llm: sections.LlmSettings = sections.LlmSettings()
     prompt: sections.PromptSettings = sections.PromptSettings()
+    scale: Scale = Scale()
+    labels: sections.LabelsSettings = sections.LabelsSettings()
     embedder: sections.EmbedderSettings = sections.EmbedderSettings()
     selection: sections.SelectionSettings = sections.SelectionSettings()
     bandit: sections.BanditSettings = sections.BanditSettings()
@@ -100,7 +105,7 @@ def load_settings(path: Path | None = None) -> Settings:
         raise Stop("\n".join(map(_explain, error.errors()))) from None
     except SettingsError as error:
         whole = [name for name in os.environ if _WHOLE_TABLE.fullmatch(name)]
-        raise Stop(f"{', '.join(whole) or error}: give a JSON object, or set one key as NAME__KEY.") from None
+        raise Stop(f"{', '.join(whole) or error}: give a JSON object or list, or set one key as NAME__KEY.") from None
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

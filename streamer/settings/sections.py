@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from streamer.records.events import MAX_AD_CHARS
+from streamer.records.judges import Resolve
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -94,6 +95,14 @@ class LlmSettings(Section):
     reasoning_effort: str = Field("none", pattern=r"^[a-z]+$")
     extra_body: dict[str, JsonValue] = Field({}, repr=False)
     precision: Precision = "auto"
+    reasons: bool = False
+
+    @field_validator("reasons")
+    @classmethod
+    def _can_be_written(cls, wanted: bool, info: ValidationInfo) -> bool:
+        if wanted and info.data.get("backend") == "local":
+            raise ValueError("the local back end only scores the labels, and writes no text. Use a server")
+        return wanted
 
     @field_validator("extra_body")
     @classmethod
@@ -125,6 +134,10 @@ class PromptSettings(Section):
         if template is not None and (missing := [name for name in needed if name not in template]):
             raise ValueError(f"the template must contain {' and '.join(missing)}")
         return template
+
+
+class LabelsSettings(Section):
+    resolve: Resolve = "latest"
 
 
 class EmbedderSettings(Section):

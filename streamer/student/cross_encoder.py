@@ -35,7 +35,7 @@ _PROBES = Pair("usb c cable", "Braided USB-C charging cable, 2 m"), Pair("desk l
 
 class CrossEncoders:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings.student
+        self._settings, self._grades = settings.student, settings.scale.grades
         self._device = choose_device(settings.embedder.device)
 
     def fetch(self) -> None:
@@ -55,15 +55,21 @@ class CrossEncoders:
         schedule = get_linear_schedule_with_warmup(optimiser, len(batches) // 10, len(batches))
         for step, batch in enumerate(batches):
             on_step(step, len(batches))
-            targets, weights = torch.tensor([examples[n][1:] for n in batch], device=self._device).T
-            logits = encoder.forward([rows[n] for n in batch])
             optimiser.zero_grad()
-            torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, weights).backward()
+            self._loss(encoder.forward([rows[n] for n in batch]), [examples[n] for n in batch]).backward()
             if not torch.nn.utils.clip_grad_norm_(model.parameters(), 1).isfinite():
                 raise Stop("training the student gave NaN. Choose another student.model.")
             optimiser.step()
             schedule.step()
         return encoder.to_bytes()
+
+    def _loss(self, logits: torch.Tensor, examples: Sequence[Example]) -> torch.Tensor:
+        unknown = (0.0,) * len(self._grades)
+        wanted = torch.tensor(
+            [(one.weight, one.target, *(one.grades or unknown)) for one in examples], device=self._device
+        )
+        losses = torch.nn.functional.binary_cross_entropy_with_logits(logits[:, 0], wanted[:, 1], reduction="none")
+        return (wanted[:, 0] * (losses - (wanted[:, 2:] * logits[:, 1:].log_softmax(1)).sum(1))).mean()
 
     def load(self, weights: bytes) -> "CrossEncoder":
         with TemporaryDirectory(prefix="streamer-student-") as folder:
@@ -76,6 +82,7 @@ class CrossEncoders:
         with loading("student.model", self._settings.model), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # for a model that has no scoring head yet
             encoder = CrossEncoder(self._settings.model, self._device, num_labels=1, ignore_mismatched_sizes=True)
+        encoder.add_outputs(self._grades)
         encoder.tokenizer.model_max_length = min(self._settings.max_tokens, encoder.tokenizer.model_max_length)
         return encoder
 
@@ -88,8 +95,16 @@ class CrossEncoder:
         self.model.to(device).eval()
         self._device = device
         self._int8: int8.Int8Bert | None = None
-        self._cache: LRUCache[Pair, float] = LRUCache(_CACHED)
+        self._cache: LRUCache[Pair, list[float]] = LRUCache(_CACHED)
         self._lock = threading.Lock()  # for the cache and the tokenizer
+
+    def add_outputs(self, grades: Sequence[str]) -> None:
+        """After the pretrained score, which stays the first."""
+        head = [module for module in self.model.modules() if isinstance(module, torch.nn.Linear)][-1]
+        for name, values in list(head.named_parameters()):
+            setattr(head, name, torch.nn.Parameter(torch.cat([values.data, *[0 * values.data] * len(grades)])))
+        self.model.config.id2label = dict(enumerate(["relevant", *(f"grade {grade}" for grade in grades)]))
+        self.model.config.label2id = {name: number for number, name in self.model.config.id2label.items()}
 
     def logits(self, pairs: Sequence[Pair]) -> Floats:
         with self._lock:
@@ -124,10 +139,10 @@ class CrossEncoder:
             halved = dtype_for("auto", self._device) == torch.bfloat16
             with torch.autocast(self._device.type, torch.bfloat16, halved):
                 logits = self.model(**inputs).logits
-        return logits[:, 0].float()
+        return logits.float()
 
     @torch.inference_mode()
-    def _infer(self, rows: Sequence[dict[str, list[int]]]) -> list[float]:
+    def _infer(self, rows: Sequence[dict[str, list[int]]]) -> list[list[float]]:
         return self.forward(rows).nan_to_num(0, 0, 0).tolist()
 
     @torch.inference_mode()

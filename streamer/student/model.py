@@ -23,6 +23,7 @@ class Signals(NamedTuple):
 
     kind: QueryKind
     values: Evidence
+    grades: Sequence[float] = ()  # the odds of each, where there is a scale
 
 
 def pack_student(weights: bytes, voters: Voters, spent_ids: Keys, trained_queries: Keys) -> bytes:
@@ -61,13 +62,20 @@ class Student:
 
     def signals(self, pairs: Sequence[Pair], vectors: Floats) -> list[Signals]:
         kinds: list[QueryKind] = ["met" if query in self._met else "new" for query in query_keys(pairs).tolist()]
-        return list(map(Signals, kinds, self.values(pairs, vectors)))
+        logits = self._network.logits(pairs)
+        return list(
+            map(Signals, kinds, self._values(logits, self._voters.votes(vectors)), np.exp(logits[:, 1:]).tolist())
+        )
 
     def values(
         self, pairs: Sequence[Pair], vectors: Floats, own_ids: Keys | None = None, own_queries: Keys | None = None
     ) -> list[Evidence]:
-        rows = np.column_stack([self._network.logits(pairs), self._voters.votes(vectors, own_ids, own_queries)])
-        return [dict(zip((LOGIT, *votes.NAMES), row, strict=True)) for row in rows.tolist()]
+        """For answered pairs, which must not vote on themselves."""
+        return self._values(self._network.logits(pairs), self._voters.votes(vectors, own_ids, own_queries))
+
+    def _values(self, logits: Floats, voted: Floats) -> list[Evidence]:
+        rows = np.column_stack([logits[:, 0], voted]).tolist()
+        return [dict(zip((LOGIT, *votes.NAMES), row, strict=True)) for row in rows]
 
     def has_met(self, queries: Keys, own_ids: Keys) -> NDArray[np.bool_]:
         """Whether a voter other than the pair itself has its query."""

@@ -14,11 +14,12 @@ class Example(NamedTuple):
     pair: Pair
     target: float  # the probability of `relevant`
     weight: float = 1.0
+    grades: tuple[float, ...] = ()  # the probability of each, where there is a scale and they are known
 
 
 class Network(Protocol):
     def logits(self, pairs: Sequence[Pair]) -> Floats:
-        """The log-odds of `relevant`. Thread-safe."""
+        """For each pair, the log-odds of `relevant`, and then a score for each grade. Thread-safe."""
 
 
 class Architecture(Protocol):

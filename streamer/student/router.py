@@ -12,6 +12,8 @@ from streamer.student.rules import Rule, rule_inputs
 
 _SLACK = 1.1  # or the allowance would hold steady traffic back by chance
 _FULL_ALLOWANCE = 10  # skips at the limit of doubt. Below it, that limit falls in proportion
+_RECENT_EVENTS = 100
+_LEAST_DOUBT = 1e-3
 
 
 class Opinion(NamedTuple):
@@ -36,12 +38,14 @@ class Router:
 
     A bound holds for traffic like the checks. Traffic with more borderline pairs would break it, and that shows in the
     student's own doubts long before checks can show it. So each event adds the certified doubt to an allowance, and
-    each sure one spends its own. That only ever makes the student answer less.
+    each sure one spends its own. In such traffic doubts are understated too, so events add less in proportion. All this
+    only ever makes the student answer less.
     """
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
         self._allowances: dict[QueryKind, float] = {}
+        self._hardness: dict[QueryKind, float] = {}  # recent events' mean doubt, as a multiple of the checks'
 
     def route(self, decision_id: str, opinion: Opinion, evidence: Evidence) -> tuple[StudentStamp, float | None]:
         """The stamp, and the final probability if the LLM need not be asked."""
@@ -62,8 +66,10 @@ class Router:
         return stamp, None if stamp.check else probability
 
     def _affords(self, kind: QueryKind, rule: Rule, doubt: float) -> bool:
+        hardness = self._hardness.get(kind, 1.0)
+        self._hardness[kind] = hardness + (doubt / max(rule.mean_doubt, _LEAST_DOUBT) - hardness) / _RECENT_EVENTS
         full = _FULL_ALLOWANCE * rule.limit
-        allowance = min(self._allowances.get(kind, full) + _SLACK * rule.doubt_per_event, 2 * full)
+        allowance = min(self._allowances.get(kind, full) + _SLACK * rule.doubt_per_event / max(1, hardness), 2 * full)
         sure = doubt < min(rule.limit, allowance / _FULL_ALLOWANCE)
         self._allowances[kind] = allowance - doubt * sure
         return sure

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
+from streamer.evidence.grading import about_the_side
 from streamer.evidence.logistic import Logistic, fit_ridge
 from streamer.records.decisions import Evidence, QueryKind
 from streamer.records.events import Record
@@ -21,13 +22,16 @@ _SIDE_MARGIN = 1e-4
 
 def rule_inputs(signals: Signals, evidence: Evidence) -> Evidence:
     """A query that only stands in for a new one may have experts' labels, so new ones go without those."""
-    return signals.values | (evidence if signals.kind == "met" else {n: evidence[n] for n in _OF_THE_PAIR_ALONE})
+    return signals.values | (
+        about_the_side(evidence) if signals.kind == "met" else {n: evidence[n] for n in _OF_THE_PAIR_ALONE}
+    )
 
 
 class Rule(Record):
     combiner: Logistic  # gives the chance that the reference is `relevant`. The smaller side of that is the doubt
     limit: float  # of the doubt
     doubt_per_event: float  # what the sure pairs' doubts came to, over all the checks
+    mean_doubt: float
     mean_probabilities: tuple[float, float]  # of the references that were irrelevant, and relevant
     checks: int
     sure_share: float
@@ -69,6 +73,7 @@ class Validation:
             combiner=self._combiner,
             limit=min(cut.limit, 0.5),
             doubt_per_event=float((self.doubts * sure).mean()),
+            mean_doubt=float(self.doubts.mean()),
             mean_probabilities=(self._mean_probability("irrelevant"), self._mean_probability("relevant")),
             checks=len(sure),
             sure_share=float(sure.mean()),

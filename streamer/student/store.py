@@ -21,7 +21,7 @@ class StudentStore:
 
     def __init__(self, db: sqlite3.Connection, settings: Settings, architecture: Architecture) -> None:
         self._db, self._architecture = db, architecture
-        self._recipe = settings.student.model, settings.student.max_tokens
+        self._recipe = settings.student.model, settings.student.max_tokens, *settings.scale.grades
         self._latest: bytes | None = None
         db.executescript(_SCHEMA)
 
@@ -32,7 +32,7 @@ class StudentStore:
         return self._architecture.load(weights)
 
     def train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
-        rows = [(pair.query, pair.ad, round(target, 4), weight) for pair, target, weight in examples]
+        rows = [(one.pair.query, one.pair.ad, round(one.target, 4), one.weight, *one.grades) for one in examples]
         key = hashlib.sha256(orjson.dumps([self._recipe, rows])).digest()
         kept = self._db.execute("SELECT weights FROM student_weights_v1 WHERE examples_hash = ?", [key]).fetchone()
         weights: bytes = kept[0] if kept else self._architecture.train(examples, on_step)

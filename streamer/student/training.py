@@ -18,7 +18,8 @@ from streamer.embedding.embedder import Embedder
 from streamer.embedding.vectors import Floats, pack, unpack
 from streamer.learning.replica import Replica
 from streamer.records.decisions import QueryKind
-from streamer.records.pairs import LABELS, Label, Pair, centred, likelier, normalise
+from streamer.records.pairs import LABELS, JudgedPair, Label, Pair, centred, likelier, normalise
+from streamer.records.scale import Scale
 from streamer.settings import Settings
 from streamer.student.certificate import FORECAST_PROMISES, Agreement, Assessment
 from streamer.student.model import LOGIT, Signals, Student, pack_student
@@ -27,7 +28,7 @@ from streamer.student.rules import Validation, rule_inputs
 from streamer.student.split import Answered, held_out, withheld_queries
 from streamer.student.votes import Voters, keys_of, query_keys
 
-EXPERT_WEIGHT = 2.0
+_EXPERT_WEIGHT = 2.0
 _EXPERT_SHARE = 0.25  # of the window, at most
 _MOST_CHECKS = 4_000  # of each kind. More would hardly narrow the bound, and old ones hide a slow drift
 _EMBED_BATCH = 512
@@ -46,6 +47,11 @@ class Product(NamedTuple):
     packed: bytes | None  # if the student is new
 
 
+def expert_example(judged: JudgedPair, scale: Scale) -> Example:
+    grades = tuple(float(grade == judged.grade) for grade in scale.grades)
+    return Example(judged.pair, float(judged.label == "relevant"), _EXPERT_WEIGHT, grades)
+
+
 class Training:
     def __init__(self, settings: Settings, replica: Replica, embedder: Embedder, architecture: Architecture) -> None:
         self._settings, self._replica, self._embedder, self._architecture = settings, replica, embedder, architecture
@@ -62,7 +68,7 @@ class Training:
 
     def _train(self, rows: Sequence[Answered], period: str, on_step: OnStep) -> bytes:
         kept_ids, kept_queries = held_out(rows, period), withheld_queries(rows, period)
-        answers = [Example(row.pair, self._reference(row)[1]) for row in rows]
+        answers = list(map(self._example, rows))
         judged = self._judged(unless={row.pair.hash for row in rows if row.decision_id in kept_ids})
         spent = {
             row.decision_id: one for row, one in zip(rows, answers, strict=True) if row.decision_id not in kept_ids
@@ -85,8 +91,15 @@ class Training:
         share = min(1, _EXPERT_SHARE * self._settings.student.window / max(1, sizes.total()))
         members = (member for label in LABELS for member in pool.sample(label, round(share * sizes[label]), rng))
         return [
-            Example(m.pair, float(m.label == "relevant"), EXPERT_WEIGHT) for m in members if m.pair_hash not in unless
+            expert_example(member.judged, self._settings.scale) for member in members if member.pair_hash not in unless
         ]
+
+    def _example(self, row: Answered) -> Example:
+        label, probability = self._reference(row)
+        if not (grader := self._replica.model.calibrator.grader):
+            return Example(row.pair, probability)
+        _, chances = grader.grade(label, probability, grader.odds(row.evidence, row.answer))
+        return Example(row.pair, probability, grades=tuple(chances.values()))
 
     def _assess(self, student: Student, checks: Sequence[Answered]) -> Assessment:
         ids, queries = keys_of(row.decision_id for row in checks), query_keys(row.pair for row in checks)

@@ -220,12 +220,12 @@ def test_only_html_is_taken_for_markup(text, plain):
 
 
 def test_columns_given_for_one_text_are_joined_and_for_another_field_refused(table):
-    layout = layout_of(["title=H1", "title=H2", "query=Term", "event_id=Term"], None, "utf-8")
+    layout = layout_of(Settings(), ["title=H1", "title=H2", "query=Term", "event_id=Term"], None, "utf-8")
     (event,) = table("Term,H1,H2\nkettle,Steel,Boils fast", columns=layout.columns).all(Event)
     assert (event.event_id, event.query, event.ad.title) == ("kettle", "kettle", "Steel | Boils fast")
     for columns, values in ((["query=A", "query=B"], None), (None, ["x=relevant", "x=irrelevant"])):
         with pytest.raises(Stop, match=r"twice|two meanings"):
-            layout_of(columns, values, "utf-8")
+            layout_of(Settings(), columns, values, "utf-8")
 
 
 def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
@@ -249,7 +249,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
 
 def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_over_aloud(table):
     text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
-    labels, (note,) = read_judged(table(text))
+    labels, (note,) = read_judged(table(text), "latest")
     assert ([(one.ad.title, one.label) for one in labels], "1 row " in note) == (
         [("a", "irrelevant"), ("b", "relevant")],
         True,

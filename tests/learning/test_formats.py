@@ -12,8 +12,10 @@ from streamer.evidence.database import Database
 from streamer.learning.ledger import Ledger, Place
 from streamer.learning.replica import Entry, Replica
 from streamer.learning.updates import read_update
+from streamer.records.judges import agreement
 from streamer.settings import Settings
 from tests.support.checks import direct_theta
+from tests.support.fakes import ESCI
 
 V1 = Path(__file__).with_name("formats") / "v1"
 
@@ -37,6 +39,18 @@ def test_the_log_and_the_checkpoint(tmp_path, model):
     for replica in (from_log, Replica(settings, 4, "generation", "topic", tmp_path)):
         assert (replica.offset, replica.pool.sizes.total(), replica.model.fit.rows) == (15, 12, 2)
         assert replica.model.fit.theta == pytest.approx(theta)
+        assert +replica.tallies == +from_log.tallies
+        assert agreement(replica.tallies)["labels"] >= 12
+
+
+def test_with_a_scale_and_a_vote_the_log_gives_every_label_and_reward(tmp_path):
+    lines = (V1 / "model-updates.jsonl").read_bytes().splitlines()
+    restore("checkpoint.sql", tmp_path / "checkpoint.sqlite")
+    replica = Replica(Settings(scale=ESCI, labels={"resolve": "vote"}), 4, "generation", "topic", tmp_path)
+    assert replica.offset == 0
+    replica.apply(Entry(n, json.loads(line)["event_id"], line) for n, line in enumerate(lines))
+    replica.refit()
+    assert (replica.pool.sizes.total(), replica.model.fit.rows) == (12, 2)
 
 
 def test_a_date_that_format_1_kept_ahead_of_its_record_no_longer_is():

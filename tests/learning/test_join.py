@@ -54,7 +54,7 @@ class Learner:
         decided = [item for item in batch if not isinstance(item, tuple)]
         self._ledger += decided
         new = [Candidate.of(one, one.event_id) for one in decided]
-        updates, rejected = self._joiner.merge(labels, DecisionsInMemory(self._ledger), new)
+        updates, rejected, _ = self._joiner.merge(labels, DecisionsInMemory(self._ledger), new)
         self.rejected |= rejected
         return self._append(updates)
 
@@ -148,7 +148,8 @@ def test_a_reward_waits_for_its_demonstrations_and_is_skipped_if_the_pair_has_ch
     learner = Learner(seeded=False).take([edit(shown.id), decisions()[0], label(0, "relevant")])
     learner.take([seed for seed in SEEDS if seed[0].event_id != shown.id])
     learner.take([decisions()[1], label(1, "relevant", query="not what", ad="was asked")])
-    assert +learner.replica.tallies == {"records": 12, "seeded": 10, "demonstration_changed": 1, "pair_changed": 1}
+    states = {state: count for state, count in learner.replica.tallies.items() if count and "judge" not in state}
+    assert states == {"records": 12, "seeded": 10, "demonstration_changed": 1, "pair_changed": 1}
     assert conforms(learner.final()["e0"], "model-updates")
     assert learner.take(SEEDS).replica.tallies["rewarded"] == 1
 

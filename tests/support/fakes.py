@@ -24,6 +24,7 @@ from streamer.llm.caller import Caller
 from streamer.llm.prompt import wording_for
 from streamer.records.decisions import Answer
 from streamer.records.events import Event
+from streamer.records.judges import Vote
 from streamer.records.pairs import LABELS, likelier
 from streamer.settings import Settings
 
@@ -52,16 +53,18 @@ class WordEmbedder:
 class WordArchitecture:
     """A student's network that is a ridge regression on hashed words, and on how many words the two texts share."""
 
-    def __init__(self, settings=None):
-        self.trainings = 0
+    def __init__(self, settings):
+        self._no_grades = (0,) * len(settings.scale.grades)
 
     def fetch(self):
         pass
 
     def train(self, examples, on_step):
         on_step(0, 1)
-        self.trainings += 1
-        rows, targets = _word_rows([one.pair for one in examples]), [4 * one.target - 2 for one in examples]
+        rows, targets = (
+            _word_rows([one.pair for one in examples]),
+            np.array([(4 * one.target - 2, *(one.grades or self._no_grades)) for one in examples]),
+        )
         weights = np.linalg.solve(rows.T @ rows + np.eye(rows.shape[1]), rows.T @ targets)
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as zipped:
@@ -70,7 +73,7 @@ class WordArchitecture:
         return archive.getvalue()
 
     def load(self, weights):
-        vector = np.frombuffer(zipfile.ZipFile(io.BytesIO(weights)).read("weights"))
+        vector = np.frombuffer(zipfile.ZipFile(io.BytesIO(weights)).read("weights")).reshape(256, -1)
         return SimpleNamespace(logits=lambda pairs: _word_rows(pairs) @ vector)
 
 
@@ -113,7 +116,9 @@ class SimulatedLlm:
 
 
 def case(event_id, query, ad, truth="relevant", source=None, **fields):
-    return Case(Event(event_id=event_id, query=query, ad=ad, **fields), truth, source)
+    return Case(
+        Event(event_id=event_id, query=query, ad=ad, **fields), truth, source, votes=(Vote(truth, source=source),)
+    )
 
 
 def shop(count, name, seed=0):
@@ -176,3 +181,7 @@ def save_csv(path, cases, *, labelled=True):
 def read_csv(path):
     with Path(path).open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+ESCI = {"relevant": ["Exact"], "irrelevant": ["Substitute", "Complement", "Irrelevant"]}
+DIGITS = {"relevant": [2, 3], "irrelevant": [0, 1]}

@@ -93,3 +93,18 @@ class StubLlm:
     def __exit__(self, *_):
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+
+def grading(ad, body):
+    """On ESCI's scale, with a reason if one is asked for. It calls whatever does not match a substitute."""
+    query, question = re.findall(r"<Query>(.*)</Query>", (text := body["messages"][-1]["content"]))[-1], text[-200:]
+    chance = matching(query, ad)
+    chances = {
+        "Exact": chance,
+        "Substitute": 0.5 * (1 - chance),
+        "Complement": 0.4 * (1 - chance),
+        "Irrelevant": 0.1 * (1 - chance),
+    }
+    tokens = [("<Label>", {}), (max(chances, key=chances.get), chances), ("</Label>", {})]
+    tokens += [(f"\n<Reason>It is <b>{ad}</b>.</Reason>", {})] * ("<Reason>" in question)
+    return completion("".join(token for token, _ in tokens), tokens)

@@ -72,7 +72,7 @@ class World:
         return self._vectors[[int(pair.ad) for pair in pairs]]
 
     def train(self, examples, on_step):
-        return json.dumps([(pair.query, pair.ad, target) for pair, target, _ in examples]).encode()
+        return json.dumps([(pair.query, pair.ad, target) for pair, target, *_ in examples]).encode()
 
     def load(self, weights):
         examples = json.loads(weights)
@@ -83,7 +83,7 @@ class World:
                 pair.query in queries
             )
 
-        return SimpleNamespace(logits=lambda pairs: np.array([logit(pair) for pair in pairs]))
+        return SimpleNamespace(logits=lambda pairs: np.array([[logit(pair)] for pair in pairs]))
 
 
 def stream(scenario, seed, promise=0.05, lag=BATCH, **student):

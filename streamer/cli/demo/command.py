@@ -20,6 +20,7 @@ from streamer.files.table import Table
 from streamer.kafka.local_broker import HOST, free_port, prepare
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS
+from streamer.settings import load_settings
 
 _SAMPLE = Path(__file__).with_name("pairs.tsv")
 _MOST_ROWS = 3_000
@@ -39,7 +40,7 @@ def demo(
     """Run the whole loop here: Kafka, a worker with a small local LLM, events and late expert labels."""
     from streamer.cli.demo.traffic import Traffic
 
-    seeds, stream = _split(Table(data or _SAMPLE, layout_of(column, label_value, encoding)))
+    seeds, stream = _split(Table(data or _SAMPLE, layout_of(load_settings(), column, label_value, encoding)))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a script's background job inherits SIGINT ignored
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:

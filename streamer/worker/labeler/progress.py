@@ -53,6 +53,7 @@ def count_committed(jobs: list[Job], commit_started: float) -> None:
         total.observe(max(0, now - job.record.timestamp_ms / 1000))
         if isinstance(job.outcome, Decision):
             metrics.decisions.labels(job.outcome.label, job.outcome.decided_by).inc()
+            metrics.grades.labels(job.outcome.grade or "none").inc()
             if job.outcome.review:
                 metrics.review_requests.labels(job.outcome.review).inc()
         elif isinstance(job.outcome, Tombstone):

@@ -64,6 +64,8 @@ class Labeler(Role):
         self._positions: dict[int, int] = {}
         self._watch = ProgressWatch(self._buffer, pipeline.caller)
         self._next_commit = 0.0
+        for grade in settings.scale.grades:
+            metrics.grades.labels(grade)
         metrics.halted.set_function(lambda: any(problem.state == "halted" for problem in self.problems()))
 
     def serve(self) -> None:

@@ -19,22 +19,22 @@ from pathlib import Path
 import structlog
 
 from streamer.embedding.embedder import Embedder
-from streamer.errors import Reject
+from streamer.engine.review import tie_request
 from streamer.kafka.dead_letters import DeadLetters
 from streamer.kafka.errors import TooLarge
 from streamer.kafka.key_value import KeyValueTopic
+from streamer.kafka.labels import parse_labels
 from streamer.kafka.reader import Incoming, Progress, Reader
 from streamer.kafka.writer import Outgoing, Writer
-from streamer.learning.join import Joiner, version_of
+from streamer.learning.join import Joiner
 from streamer.learning.ledger import Ledger, LedgerRow, Place
 from streamer.learning.replica import Model
-from streamer.learning.updates import Update, Version
-from streamer.records.events import ExpertLabel
-from streamer.records.parsing import parse
+from streamer.learning.updates import Update
 from streamer.worker.follower import Follower
 from streamer.worker.generations import labels_group
 from streamer.worker.learner.decisions import LoggedDecisions
 from streamer.worker.learner.rehearsing import BackgroundRehearsal
+from streamer.worker.learner.replay import Replay
 from streamer.worker.monitor import metrics
 from streamer.worker.monitor.summary import summarise
 
@@ -59,6 +59,7 @@ class Term:
         self._topics, self._follower = follower.topics, follower
         self._dead_letters, self._rehearsal, self._await_log = dead_letters, rehearsal, await_log
         self._window = timedelta(days=follower.settings.worker.join_window_days)
+        self._scale = follower.settings.scale
         self._joiner = Joiner(follower.replica, embedder, self._window)
         self._held: list[Incoming] = []  # labels that wait for the ledger to reach `_backlog`
         self._published: Model | None = None
@@ -77,6 +78,7 @@ class Term:
         committed = topics.committed(group, topics.labels, topics.partitions(topics.labels), stable=True)
         self._labels = stack.enter_context(topics.reading(topics.labels, group, committed))
         self._backlog, self._first_labels = topics.ends(topics.decisions), topics.ends(topics.labels)
+        self._replay = stack.enter_context(closing(Replay(self._follower, self._joiner, committed)))
         self._rebuilding = stack.enter_context(ExitStack())
         self._ahead: Reader | None = None
         if (behind := self.lags()["decisions"]) > _FAR_BEHIND:
@@ -99,6 +101,7 @@ class Term:
         self._merge(records, seen)
         if not self._held and len(records) < _LABEL_BATCH:
             self._write(self._rehearsal.step())
+            self._write(*self._replay.step())
         if time.monotonic() > self._next_save:
             self._save()
 
@@ -132,18 +135,24 @@ class Term:
     def _log_ahead(self, reader: Reader) -> bool:
         """Whether labels that were there at the start of the term are left. Those go before any decision."""
         behind = not reader.reached(self._first_labels)
-        labels, _ = _parse_labels(list(reader.read(_LABEL_BATCH, 0.1 * behind)))
+        labels, _ = parse_labels(reader.read(_LABEL_BATCH, 0.1 * behind), self._scale)
         self._write(
             self._joiner.merge_early([(label, version) for version, (label, _) in labels.items()]) if labels else []
         )
         return behind
 
     def _merge(self, records: list[Incoming], seen: list[LedgerRow]) -> None:
-        labels, rejected = _parse_labels(records)
+        labels, rejected = parse_labels(records, self._scale)
         labelled = self._follower.replica.records.get({row.event_id for row in seen})
         new = self._logged.at([row.place for row in seen if row.event_id in labelled])
-        updates, ambiguous = self._joiner.merge([(label, v) for v, (label, _) in labels.items()], self._logged, new)
+        updates, ambiguous, ties = self._joiner.merge(
+            [(label, v) for v, (label, _) in labels.items()], self._logged, new
+        )
         rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
+        requests = [
+            Outgoing(self._topics.reviews.name, one.event_id.encode(), one.to_json())
+            for one in filter(None, map(tie_request, ties))
+        ]
         progress = None
         if records or (not self._held and time.monotonic() > self._next_renewal):
             progress, self._next_renewal = (
@@ -151,22 +160,24 @@ class Term:
                 time.monotonic() + _RENEWAL_SECONDS,
             )
         try:
-            self._write(updates, [self._dead_letters.letter(*rejection) for rejection in rejected], progress)
+            letters = [self._dead_letters.letter(*rejection) for rejection in rejected]
+            self._write(updates, letters + requests, progress)
         except TooLarge as error:
             self._dead_letters.shrink(error, [record for record, _ in rejected])
             raise
         metrics.expert_labels.inc(len(labels) - len(ambiguous))
+        metrics.review_requests.labels("tie").inc(len(requests))
         metrics.tombstones.labels("label").inc(sum(record.value is None for record in records))
         for record, rejection in rejected:
             metrics.dead_letters.labels("label", rejection.reason).inc()
             log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)
 
     def _write(
-        self, updates: Sequence[Update], letters: Sequence[Outgoing] = (), progress: Progress | None = None
+        self, updates: Sequence[Update], others: Sequence[Outgoing] = (), progress: Progress | None = None
     ) -> None:
-        if updates or progress:
+        if updates or others or progress:
             output = [Outgoing(self._follower.log.name, u.event_id.encode(), u.to_json(), partition=0) for u in updates]
-            self._writer.write([*output, *letters], progress)
+            self._writer.write([*output, *others], progress)
             self._await_log()
 
 
@@ -175,17 +186,3 @@ def _ledger_rows(records: Iterator[Incoming]) -> Iterator[LedgerRow]:
     for record in records:
         event_id = (record.key or b"").decode(errors="replace")
         yield LedgerRow(event_id, record.timestamp_ms, Place(record.partition, record.offset))
-
-
-def _parse_labels(
-    records: list[Incoming],
-) -> tuple[dict[Version, tuple[ExpertLabel, Incoming]], list[tuple[Incoming, Reject]]]:
-    accepted, rejected = {}, []
-    for record in records:
-        try:
-            if record.value is not None:
-                label = parse(ExpertLabel, record.value)
-                accepted[version_of(label, record.timestamp_ms, record.partition, record.offset)] = label, record
-        except Reject as error:
-            rejected.append((record, error))
-    return accepted, rejected

@@ -27,7 +27,7 @@ SERVER_FAILURES = (
     *("rate_limited", "server_error", "timeout", "unreachable", "no_completion"),
     *("quota_exhausted", "bad_key", "unknown_model_or_url", "forbidden", "bad_request"),
 )
-RECORD_STATES = ("seeded", "rewarded", "rehearsed", "waiting", "retracted", *get_args(SkipReason))
+RECORD_STATES = ("seeded", "rewarded", "rehearsed", "waiting", "retracted", "tied", *get_args(SkipReason))
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 M = TypeVar("M", Counter, Gauge, Histogram)
@@ -51,6 +51,7 @@ healthy = _declare(Gauge, "healthy", "0 while /healthz fails.")
 
 # The labeler
 decisions = _declare(Counter, "decisions_total", "Labels committed.", label=LABELS, decided_by=get_args(DecidedBy))
+grades = _declare(Counter, "grades_total", "Labels committed, by grade. With no scale, it is `none`.", grade=("none",))
 dead_letters = _declare(
     Counter, "dead_letters_total", "Dead letters committed.", kind=("event", "label"), reason=REJECTIONS
 )
@@ -118,6 +119,12 @@ accuracy = _declare(Gauge, "accuracy_ratio", "Agreement with the experts.", answ
 accuracy_labels = _declare(Gauge, "accuracy_labels", "The labels behind the accuracy.", sample=("audit", "all"))
 locale_accuracy = _declare(
     Gauge, "locale_accuracy_ratio", "The final answer's accuracy in the 20 commonest locales.", locale=("other",)
+)
+agreement = _declare(
+    Gauge,
+    "agreement_ratio",
+    "Of two judges, and of the model and a judge, on the label; and of the model and the experts on the grade.",
+    between=("judges", "model_and_judge", "grades"),
 )
 calibration_error = _declare(Gauge, "calibration_error_ratio", "How far final probabilities are from observed rates.")
 bandit_lead = _declare(

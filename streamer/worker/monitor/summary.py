@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamer.learning.replica import Replica
+from streamer.records.judges import agreement
 from streamer.records.pairs import LABELS
 from streamer.worker.monitor import metrics
 
@@ -23,6 +24,7 @@ def summarise(replica: Replica) -> dict[str, Any]:
         "pool": {label: model.pool_sizes[label] for label in LABELS},
         "records": {state: model.tallies[state] for state in metrics.RECORD_STATES},
         "quality": asdict(model.quality),
+        "judges": agreement(model.tallies),
         "control": {
             "fallback": comparison.fallback,
             "labels": {"bandit": comparison.bandit.labels, "knn": comparison.knn.labels},
@@ -39,11 +41,13 @@ def publish(replica: Replica) -> None:
     metrics.fallback.set(summary["control"]["fallback"])
     metrics.calibration_error.set(math.nan if quality.calibration_error is None else quality.calibration_error)
     metrics.locale_accuracy.clear()
+    judges = {"judges": summary["judges"]["with_judges"], "model_and_judge": summary["judges"]["with_model"]}
     for gauge, values in (
         (metrics.pool_size, summary["pool"]),
         (metrics.records, summary["records"]),
         (metrics.accuracy, {"final": quality.final_accuracy, "llm": quality.llm_accuracy}),
         (metrics.accuracy_labels, {"audit": 0, "all": 0} | {quality.sample: quality.labels}),
+        (metrics.agreement, judges | {"grades": quality.grade_accuracy}),
         (metrics.locale_accuracy, quality.by_locale),
         (metrics.control_labels, summary["control"]["labels"]),
         (metrics.bandit_lead, summary["control"]["lead"]),

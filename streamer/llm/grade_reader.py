@@ -1,0 +1,94 @@
+"""Reads the grade in a chat model's reply, and each grade's probability. When in doubt, there is no grade."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from streamer.llm.reasoning import ANSWER_TAGS, without_reasoning, without_special_tokens
+from streamer.llm.verdict import Token
+from streamer.records.decisions import Grades
+from streamer.records.scale import Scale
+
+_FLAGS = re.IGNORECASE | re.MULTILINE
+_NAMES = "|".join((*ANSWER_TAGS, "grade"))
+_DRESS = r"(?:[^\w-]|_)*"  # emphasis, quotes and the end of a tag. A minus sign may be part of a grade
+_VALUE = r"[\s*_\"'`]*(?P<value>[^<\n]*?)[\s*_\"'`.]*"
+_FORMS = [
+    re.compile(rf"<\s*(?:{_NAMES})\s*>{_VALUE}(?=<\s*/|\Z)", _FLAGS),
+    re.compile(rf'"(?:{_NAMES})"\s*:\s*"?(?P<value>[^",}}\n]*)', _FLAGS),
+    re.compile(rf"^(?:[*_ ]*(?:{_NAMES})[*_]*:)?{_VALUE}$", _FLAGS),
+]
+_ENDED = re.compile(r"[\s.*_'`]*($|[<}\n\",])")
+_LONGEST_ANSWER = 2_000  # characters at the end of a reply, which bounds the time that reading it takes
+_LEAST = 1e-6
+
+
+class GradeReader:
+    def __init__(self, scale: Scale) -> None:
+        self._scale = scale
+
+    def grade(self, reply: str, *, truncated: bool = False) -> str | None:
+        """Of a reply that was cut off, only a tag that opens it and was closed counts."""
+        if truncated and not re.match(rf"\s*<(?:{_NAMES})>[^<]*</", without_reasoning(reply), _FLAGS):
+            return None
+        return found[0] if (found := self._find(reply)) else None
+
+    def probabilities(self, tokens: Sequence[Token], grade: str) -> Grades | None:
+        """Follows the reply until only one grade fits, and gives each rival token's mass to the grades that fit it.
+
+        Where a rival starts several grades, the server does not say how it would have gone on, so they share it.
+        """
+        reply = "".join(token.text for token in tokens)
+        if not (found := self._find(reply)) or found[0] != grade:
+            return None
+        lead = len(re.sub(rf"\A{_DRESS}", "", reply[: found[1]][::-1]))
+        mass, reach, end = dict.fromkeys(self._scale.grades, 0.0), 1.0, 0
+        for token in tokens:
+            start, end = end, end + len(token.text)
+            if end <= lead:
+                continue
+            for text, logprob in token.alternatives.items():
+                rival = reply[:start] + text
+                if text != token.text and rival.startswith(reply[:lead]):
+                    for one in (fitting := self._fitting(rival[lead:])):
+                        mass[one] += reach * math.exp(min(logprob, 0)) / len(fitting)
+            reach *= math.exp(min(token.logprob, 0))
+            if self._fitting(reply[lead:end]) == [grade]:
+                break
+        if not reach:
+            return None
+        mass[grade] += reach
+        unlisted = [one for one, chance in mass.items() if not chance]
+        least_listed = min(chance for chance in mass.values() if chance)
+        share = min((1 - sum(mass.values())) / max(1, len(unlisted)), least_listed)
+        mass |= dict.fromkeys(unlisted, max(share, _LEAST))
+        return {one: chance / sum(mass.values()) for one, chance in mass.items()}
+
+    def _fitting(self, text: str) -> list[str]:
+        """The grades that `text` starts to spell, or has spelled and ended."""
+        letters = re.sub(rf"\A{_DRESS}", "", text).lower()
+        return [
+            grade
+            for grade, word in ((grade, grade.lower()) for grade in self._scale.grades)
+            if letters and (word.startswith(letters) or (letters.startswith(word) and _ENDED.match(letters, len(word))))
+        ]
+
+    def _find(self, reply: str) -> tuple[str, int] | None:
+        """The grade, and where it starts. Of tags, JSON and a line of its own, the first form that is there decides."""
+        text = without_special_tokens(without_reasoning(reply)).rstrip()
+        skipped = max(len(text) - len(text.lstrip()), len(text) - _LONGEST_ANSWER)
+        # Long blank runs would make the patterns backtrack.
+        text = re.sub(r"[\s*_\"'`.]{20,}", lambda run: "\n" + "\0" * (len(run[0]) - 2) + "\n", text[skipped:])
+        for form in _FORMS:
+            named = [(self._scale.find(one["value"]), skipped + one.start("value")) for one in form.finditer(text)]
+            if named := [one for one in named if one[0]] if form is _FORMS[-1] else named:
+                (grade, start), *_ = named
+                return (grade, start) if grade and all(other == grade for other, _ in named) else None
+        return None
+
+
+def graded_answer(scale: Scale, grade: str, chances: Grades | None) -> dict[str, Any]:
+    """An `Answer`'s fields."""
+    probability = min(1.0, sum(chances[one] for one in scale.relevant)) if chances else None
+    return {"label": scale.side(grade), "probability": probability, "grade": grade, "grade_probabilities": chances}

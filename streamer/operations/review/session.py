@@ -1,0 +1,93 @@
+"""One judge's work on the review page. Each method is atomic, and returns what the page should show next."""
+
+import threading
+from typing import Any
+
+from streamer.errors import Reject
+from streamer.kafka.sender import Sender
+from streamer.kafka.topics import Topics
+from streamer.llm.prompt import wording_for
+from streamer.operations.review.requests import ReviewRequests
+from streamer.records.events import ExpertLabel
+from streamer.records.pairs import LABELS
+from streamer.records.parsing import encode, graded, validate
+from streamer.settings import Settings
+
+_KEYS = "1234567890"
+
+
+class ReviewSession:
+    def __init__(self, settings: Settings, topics: Topics, requests: ReviewRequests, judge: str) -> None:
+        self._settings, self._topics, self._requests, self._judge = settings, topics, requests, judge
+        self._sender: Sender | None = None
+        self._places: dict[str, int] = {}  # in the queue, of skipped and undone events. The rest have 0
+        self._moves = 0
+        self._lock = threading.RLock()
+
+    def state(self) -> dict[str, Any]:
+        """It never holds the model's answer for a pair that is still to be judged."""
+        with self._lock:
+            self._requests.refresh()
+            left = self._requests.open(self._judge)
+            shown = min(left, key=lambda request: self._places.get(request.event_id, 0), default=None)
+            last = self._requests.last_answered_by(self._judge)
+        return {
+            "judge": self._judge,
+            "guidelines": wording_for(self._settings).instruction,
+            "choices": self._choices(),
+            "left": len(left),
+            "pair": shown and {"id": shown.event_id, "query": shown.query, "ad": shown.ad.paired_with("").plain.ad},
+            "last": last
+            and {
+                "id": last.event_id,
+                "query": last.query,
+                "model": None if last.reason == "tie" else last.grade or last.label,
+            },
+        }
+
+    def answer(self, event_id: str, choice: str, reason: str | None) -> dict[str, Any]:
+        """A repeat, as from a second tab or a retried request, sends nothing."""
+        with self._lock:
+            self._requests.refresh()
+            for request in (one for one in self._requests.open(self._judge) if one.event_id == event_id):
+                fields = request.model_dump(include={"event_id", "query", "ad", "locale", "decision_id"})
+                fields |= {
+                    "grade" if self._settings.scale else "label": choice,
+                    "reason": reason,
+                    "source": self._judge,
+                }
+                self._send(validate(ExpertLabel, graded(fields, self._settings.scale)))
+            return self.state()
+
+    def skip(self, event_id: str) -> dict[str, Any]:
+        with self._lock:
+            self._move(event_id, 1)
+            return self.state()
+
+    def undo(self, event_id: str) -> dict[str, Any]:
+        with self._lock:
+            self._requests.refresh()
+            if (last := self._requests.last_answered_by(self._judge)) and last.event_id == event_id:
+                self._send(ExpertLabel(event_id=event_id, label=None, source=self._judge, withdraw=True))
+                self._move(event_id, -1)
+            return self.state()
+
+    def _move(self, event_id: str, direction: int) -> None:
+        if event_id not in self._requests.requested:
+            raise Reject("invalid", "no review of that event was requested")
+        self._moves += 1
+        self._places[event_id] = direction * self._moves
+
+    def _choices(self) -> list[dict[str, str | None]]:
+        """A grade that is a digit has that key."""
+        scale = self._settings.scale
+        names = scale.grades or LABELS
+        keys = names if all(len(name) == 1 and name in _KEYS for name in names) else _KEYS
+        return [{"name": n, "key": key, "meaning": scale.meaning(n)} for n, key in zip(names, keys, strict=False)]
+
+    def _send(self, label: ExpertLabel) -> None:
+        """It returns once Kafka has the label. A sender that has failed is not used again."""
+        sender, self._sender = self._sender or Sender(self._topics.kafka, self._topics.labels.name), None
+        sender.send(label.event_id, encode(label))
+        sender.flush()
+        self._sender = sender

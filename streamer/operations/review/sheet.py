@@ -1,0 +1,35 @@
+"""The open review requests as a sheet, which `streamer send labels` takes back."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from streamer.errors import Stop
+from streamer.files.columns import Columns
+from streamer.files.table import REVIEW_COLUMN
+from streamer.files.writing import check_writable, write_table
+from streamer.kafka.topics import Topics
+from streamer.operations.export import event_row
+from streamer.operations.review.requests import ReviewRequests
+from streamer.records.pairs import LABELS
+from streamer.settings import Settings
+
+# What the judge needs comes first. The model's answer is left out, or audits would be biased.
+_COLUMNS = ("query", "title", "description", "keywords", "label", "reason", "source", "url", "locale", "event_id")
+
+
+def write_sheet(settings: Settings, out: Path, judge: str | None) -> int:
+    """Returns how many requests are open."""
+    check_writable(out)
+    if out.exists():
+        raise Stop(f"{out} exists, and may hold answers that have not been sent. Choose another --out.")
+    with ExitStack() as stack:
+        requests = ReviewRequests(Topics(settings), settings.scale, stack).open(judge)
+    names = (*_COLUMNS, "decision_id", REVIEW_COLUMN)
+    rows = (
+        event_row(one) | {"source": judge, "decision_id": one.decision_id, REVIEW_COLUMN: one.decided_at.isoformat()}
+        for one in requests
+    )
+    columns = Columns({name: {str} for name in names}, choices={"label": settings.scale.grades or LABELS})
+    # JSON's null would retract, so a blank is an empty text.
+    write_table(out, columns, ({name: row.get(name) or "" for name in names} for row in rows))
+    return len(requests)
