@@ -4,7 +4,7 @@ RUN pip install --no-cache-dir uv && uv venv /opt/streamer
 WORKDIR /source
 # Dependencies first, so that a change of code does not fetch gigabytes again.
 COPY pyproject.toml README.md ./
-RUN uv pip install --no-cache --compile-bytecode --python /opt/streamer --requirement pyproject.toml
+RUN uv pip install --no-cache --compile-bytecode --python /opt/streamer --requirement pyproject.toml --extra msk
 COPY streamer streamer
 RUN uv pip install --no-cache --compile-bytecode --python /opt/streamer --no-deps .
 

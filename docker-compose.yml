@@ -34,6 +34,7 @@ services:
       STREAMER_LLM__BACKEND: ${STREAMER_LLM__BACKEND:-local}
       STREAMER_LLM__BASE_URL:
       STREAMER_LLM__MODEL:
+      STREAMER_REGISTRY__URL:
       OPENAI_API_KEY:
     stop_grace_period: 30s
     restart: unless-stopped
@@ -52,6 +53,13 @@ services:
     healthcheck:
       disable: true
     init: true
+    restart: unless-stopped
+
+  # Only with `--profile registry`. It keeps its schemas in memory.
+  registry:
+    image: apicurio/apicurio-registry-mem:2.3.1.Final
+    profiles: [registry]
+    ports: ["127.0.0.1:8081:8080"]
     restart: unless-stopped
 
   prometheus:

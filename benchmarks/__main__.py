@@ -6,13 +6,25 @@ import os
 
 import typer
 
-from benchmarks import embedding, endurance, files, grades, latency, recorded, scale, selection, student, throughput
+from benchmarks import (
+    embedding,
+    endurance,
+    files,
+    grades,
+    latency,
+    measure,
+    recorded,
+    scale,
+    selection,
+    student,
+    throughput,
+)
 from streamer.cli.common import start
 
 SPEED = [
     *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding, student.student_worker),
     *(latency.delay, latency.learning, latency.seeding),
-    *(files.label_speed, files.label_memory),
+    *(files.label_speed, files.label_memory, measure.measure_speed),
     *(scale.large_pool, endurance.ledger, endurance.learner, endurance.repeats, endurance.soak),
 ]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -39,6 +51,14 @@ def everything(context: typer.Context):
             printing(benchmark)()
 
 
-for command in (*SPEED, recorded.recorded, grades.grades, selection.selection, student.student, student.promise):
+for command in (
+    *SPEED,
+    recorded.recorded,
+    grades.grades,
+    measure.intervals,
+    selection.selection,
+    student.student,
+    student.promise,
+):
     app.command()(printing(command))
 app()

@@ -348,3 +348,19 @@ tests:
       - series: streamer_student_training_seconds{job="streamer"}
         values: 0+60x90
     alert_rule_test: [{alertname: StreamerTrainingStalled, eval_time: 90m}]
+
+  - name: StreamerRegistryUnavailable fires
+    interval: 1m
+    input_series:
+      - series: streamer_registry_reachable{job="streamer"}
+        values: 0x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerRegistryUnavailable",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerRegistryUnavailable stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_registry_reachable{job="streamer"}
+        values: 1x57 0 0 0
+    alert_rule_test: [{alertname: StreamerRegistryUnavailable, eval_time: 60m}]

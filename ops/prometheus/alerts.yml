@@ -169,3 +169,11 @@ groups:
         annotations:
           summary: No trainer is certifying students, or the next one is hours late.
           runbook: docs/runbook.md#streamertrainingstalled
+
+      - alert: StreamerRegistryUnavailable
+        expr: min by (job) (streamer_registry_reachable) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The Schema Registry is unavailable, and records that need it wait.
+          runbook: docs/runbook.md#streamerregistryunavailable

@@ -11,10 +11,12 @@ import typer
 from streamer.cli import (
     adapt,
     broker,
+    check,
     evaluate,
     explain,
     export,
     label,
+    measure,
     migrate,
     redrive,
     retract,
@@ -27,7 +29,7 @@ from streamer.cli import (
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
 from streamer.errors import Stop
-from streamer.kafka.errors import Reconnect, Redo, RequestFailed
+from streamer.kafka.errors import Reconnect, Redo, RegistryDown, RequestFailed
 
 app = typer.Typer(
     help="Label query-ad pairs with an LLM, from a file or from Kafka, and learn from expert labels.",
@@ -36,8 +38,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "On files": [evaluate.evaluate, label.label],
-    "Run": [demo, broker.broker, run.run, tail.tail],
+    "On files": [evaluate.evaluate, label.label, measure.measure],
+    "Run": [demo, broker.broker, check.check, run.run, tail.tail],
     "Operate": [status.status, explain.explain, redrive.redrive, retract.retract],
     "Improve": [review.review, adapt.adapt_encoder, migrate.migrate],
 }
@@ -69,5 +71,7 @@ def main() -> None:
         app(prog_name="streamer")
     except Stop as error:
         fail(str(error))
+    except RegistryDown as error:
+        fail(f"{error}.")
     except (RequestFailed, Reconnect, Redo) as error:
         fail(f"Kafka failed: {error}. Check the broker, and try again.")

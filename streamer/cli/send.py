@@ -85,9 +85,7 @@ def _send(kind: type[Input], table: Table, settings: Settings, dry_run: bool, wi
     columns = TextColumn("Sending"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
     with Progress(*columns, console=stderr, transient=True, disable=dry_run or not stderr.is_terminal) as bar:
         for line, record in bar.track(table.records(kind), total=table.estimate_rows()):
-            if isinstance(record, Unlabelled) and (
-                table.is_review_sheet or len(table.layout.columns.get("label", ())) > 1
-            ):
+            if isinstance(record, Unlabelled) and (table.is_review_sheet or table.layout.has_judges):
                 counts["blank"] += 1
                 continue
             if isinstance(record, Reject):

@@ -11,7 +11,7 @@ from streamer.cli.student_lines import student_lines
 from streamer.records.judges import judge_in_words, judges_in_words
 
 _STYLES = {"warning": "yellow", "notice": "yellow", "budget": "yellow", "waiting": "yellow"}
-_STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage"), "red")
+_STYLES |= dict.fromkeys(("halted", "stuck", "llm outage", "kafka outage", "registry outage"), "red")
 
 
 def status(json: Json = False, config: Config = None) -> None:

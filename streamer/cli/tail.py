@@ -9,6 +9,7 @@ from rich.text import Text
 from streamer.cli.common import Config, print_bytes, printable, start, stdout
 from streamer.kafka.decisions import read_decision
 from streamer.kafka.topics import Topics
+from streamer.kafka.wire.codec import is_framed
 from streamer.records.decisions import Decision
 
 COLOURS = {"relevant": "green", "irrelevant": "red"}
@@ -28,9 +29,12 @@ def tail(
     with topics.reading(topics.decisions, "tail", None if from_beginning else ends) as reader:
         records = chain.from_iterable(reader.read(1_000, 0.2) for _ in count()) if follow else reader.read_to(ends)
         for record in islice(records, limit):
-            if json or not stdout.is_terminal:
+            as_json = json or not stdout.is_terminal
+            if as_json and not is_framed(record.value):
                 print_bytes(record.value or b"")
-            elif decision := read_decision(record):
+            elif (decision := read_decision(record, topics.codec)) and as_json:
+                print_bytes(decision.to_json())
+            elif decision:
                 stdout.print(describe(decision), no_wrap=True, overflow="ellipsis")
 
 

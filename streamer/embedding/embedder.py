@@ -11,6 +11,7 @@ from streamer.settings.sections import EmbedderSettings
 class Embedder(Protocol):
     dimension: int
     fingerprint: str
+    hardware: str  # its device and precision, in words
 
     def embed(self, pairs: Sequence[Pair]) -> Floats:
         """Fixed-point unit vectors of each query and ad, shaped (pairs, 2, dimension). Thread-safe."""

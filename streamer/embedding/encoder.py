@@ -43,6 +43,7 @@ class Encoder:
         self.fingerprint = self._fingerprint()
         self._int8: int8.Int8Bert | None = None
         self.precision = self._set_precision()
+        self.hardware = f"{self.device}, in {self.precision}"
         self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
         self._lock = threading.Lock()  # for the cache and the tokenizer
         log.info("embedder loaded", device=str(self.device), precision=self.precision, pooling=self.pooling)

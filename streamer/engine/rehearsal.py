@@ -53,7 +53,7 @@ class Rehearser:
         members = self._members(key, min(lacking - answered, _MOST_TRIES_PER_OUTCOME * lacking - asked))
         if self._settings.skip.disagreement and self._settings.rehearsal_calls:
             spared = self._replica.rehearsals.spared(key, self._settings.calibration.window)
-            members += filter(None, map(self._replica.pool.find, spared))
+            members += filter(None, map(self._replica.pool.get, spared))
         return [Event(event_id=m.id, query=m.query, ad=Ad(title=m.ad)) for m in dict.fromkeys(members)]
 
     def cost(self, events: Sequence[Event]) -> Cost:

@@ -45,10 +45,10 @@ class Reviewer:
             del self._margins[bisect.bisect_left(self._margins, self._recent.popleft()[1])]
 
 
-def tie_request(record: Update) -> ReviewRequest | None:
-    """It has the form of a decision, with the latest judge's label. None while the pair is unknown."""
-    if not (pair := record.pair):
-        return None
+def tie_request(record: Update) -> ReviewRequest:
+    """It has the form of a decision, with the latest judge's label."""
+    pair = record.pair
+    assert pair
     return ReviewRequest(
         event_id=record.event_id,
         query=pair.query,

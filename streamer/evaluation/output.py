@@ -19,7 +19,7 @@ from streamer.settings import Settings
 from streamer.settings.sections import PolicyName
 
 FILES = ("report.html", "report.json", "pairs.csv", "deploy.toml")
-_NOT_DEPLOYED = {"kafka", "input", "control", "review", "worker", "state", "metrics", "log"}
+_NOT_DEPLOYED = {"kafka", "input", "registry", "control", "review", "worker", "state", "metrics", "log"}
 
 
 def keep_earlier(out: Path) -> Path | None:

@@ -133,7 +133,7 @@ class RecordMaker:
     def _verdict(self, fields: Mapping[str, Any]) -> dict[str, str | None]:
         if "label" in fields and fields["label"] is None:
             return {"label": None}
-        if self._scale and "grade" in fields:
+        if self._scale and fields.get("grade") is not None:
             grade = self._scale.find(fields["grade"]) or self._meaning(fields["grade"]).grade
             side = self._scale.side(grade) if grade else self._meaning(fields["grade"]).label
             if "label" in fields and self._meaning(fields["label"]).label != side:
@@ -142,6 +142,8 @@ class RecordMaker:
         if "label" not in fields:
             raise Unlabelled
         meaning = self._meaning(fields["label"])
+        if "grade" in fields and fields["label"] in LABELS:
+            meaning = Vote(meaning.label)
         return {"label": meaning.label, "grade": meaning.grade if self._scale else fields.get("grade")}
 
     def _meaning(self, value: object) -> Vote:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import count
+from operator import itemgetter
 from typing import NamedTuple
 
 from streamer.errors import Stop, counted
@@ -72,14 +73,16 @@ def standing(labels: Sequence[ExpertLabel], origin: str) -> list[ExpertLabel]:
     """
     if all(label.labeled_at for label in labels):
         labels = sorted(labels, key=lambda label: label.labeled_at or _EARLIEST)
-    events: dict[str, dict[str, list[ExpertLabel]]] = defaultdict(dict)
-    for label in labels:
+    events: dict[str, dict[str, dict[int, ExpertLabel]]] = defaultdict(dict)  # by id, pair and place
+    for place, label in enumerate(labels):
         pairs = events[label.event_id]
         if not (label.pair or pairs or not label.label):
             raise Stop(f"{origin}: the row for '{label.event_id}' has no query and ad. Every row needs its pair.")
-        for earlier in [pairs.setdefault(label.pair.hash, [])] if label.pair else pairs.values():
-            whole = (
-                label if label.pair else ExpertLabel(**dict(label) | {"query": earlier[0].query, "ad": earlier[0].ad})
-            )
-            earlier[:] = [*(one for one in earlier if label.label and one.source != label.source), whole]
-    return [label for pairs in events.values() for labels in pairs.values() for label in labels if label.label]
+        for key in [label.pair.hash] if label.pair else list(pairs):
+            earlier = pairs.get(key, {})
+            texts = label if label.pair else next(iter(earlier.values()))
+            whole = label if label.pair else ExpertLabel(**dict(label) | {"query": texts.query, "ad": texts.ad})
+            pairs[key] = {at: one for at, one in earlier.items() if label.label and one.source != label.source}
+            pairs[key][place] = whole
+    kept = (item for pairs in events.values() for found in pairs.values() for item in found.items())
+    return [label for _, label in sorted(kept, key=itemgetter(0)) if label.label]

@@ -57,17 +57,24 @@ class Layout:
     def is_by_number(self) -> bool:
         return bool(self.columns) and all(name.isdecimal() for names in self.columns.values() for name in names)
 
+    @property
+    def has_judges(self) -> bool:
+        """Whether each has a column."""
+        return any(len(self.columns.get(name, ())) > 1 for name in ("label", "grade"))
+
     def is_header(self, cells: Iterable[object]) -> bool:
         given = {_plain(name) for names in self.columns.values() for name in names if not name.isdecimal()}
         return len({name for name in map(_plain, cells) if name in _USUAL or name in given}) >= 2
 
     def absent(self, headings: Sequence[str]) -> set[str]:
         """The columns that were named, and that are not among these."""
-        return {name for names in self.columns.values() for name in names if not _matching(name, headings)}
+        return {name for names in self.columns.values() for name in names if not matching_headings(name, headings)}
 
     def sources(self, headings: Sequence[str]) -> dict[str, list[str]]:
         """Each field's headings. A field whose named columns are all absent is looked for under its usual name."""
-        found = {f: [h for name in names for h in _matching(name, headings)] for f, names in self.columns.items()}
+        found = {
+            f: [h for name in names for h in matching_headings(name, headings)] for f, names in self.columns.items()
+        }
         found = {name: columns for name, columns in found.items() if columns}
         named, taken = set(found), {heading for columns in found.values() for heading in columns}
         for heading in headings:
@@ -78,7 +85,7 @@ class Layout:
         return found
 
 
-def _matching(name: str, headings: Sequence[str]) -> list[str]:
+def matching_headings(name: str, headings: Sequence[str]) -> list[str]:
     found = [heading for heading in headings if _plain(heading) == _plain(name)]
     return found or (list(headings[int(name) - 1 : int(name)]) if name.isdecimal() and int(name) else [])
 

@@ -30,6 +30,8 @@ _PARQUET = (".parquet", ".pq")
 _EXCEL = (".xlsx", ".xlsm")
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 REVIEW_COLUMN = "requested_at"
+# Any of these marks a file that the product wrote, in which an apostrophe may guard a formula.
+_OWN_COLUMNS = ({REVIEW_COLUMN}, {"audit_line"}, {"decided_by"}, {"grade", "reason", "source", "labeled_at"})
 _HEAD_ROWS = 1_000  # JSON has no header, so its first rows stand in
 
 
@@ -52,11 +54,13 @@ class Table:
         """With `shares_layout`, a named column may be absent, since it may be meant for another file."""
         self.path = path
         self.layout = layout
+        self.headings: list[str] = []  # once its rows are being read
         self.absent_columns: set[str] = set()
         self.ignored_columns: set[str] = set()
         self.total_lines: list[int] = []
         self._suffix = path.suffix.lower()
         self._shares_layout = shares_layout
+        self._is_own_csv = False
         self._sources = lru_cache(64)(self._find_sources)
 
     @property
@@ -75,13 +79,19 @@ class Table:
         return self._suffix in _PARQUET
 
     def rows(self, *, labelled: bool = False) -> Iterator[Row]:
+        return map(self.read, self.raw_rows(labelled=labelled))
+
+    def raw_rows(self, *, labelled: bool = False) -> Iterator[RawRow]:
         """Every row that is not empty."""
         self.total_lines = []
         try:
-            raws = (raw for raw in self._raw_rows() if raw.problem or any(map(is_filled, raw.cells.values())))
+            raws = (raw for raw in self._saved_rows() if raw.problem or any(map(is_filled, raw.cells.values())))
             head = list(islice(raws, _HEAD_ROWS))
-            self._check(list(dict.fromkeys(name for raw in head for name in raw.cells)), labelled)
-            yield from map(self._row, chain(head, raws))
+            self.headings = list(dict.fromkeys(name for raw in head for name in raw.cells))
+            is_own = any(marks <= set(self.headings) for marks in _OWN_COLUMNS)
+            self._is_own_csv = is_own and self._suffix in _DELIMITED
+            self._check(self.headings, labelled)
+            yield from chain(head, raws)
         except (OSError, LookupError, UnicodeError) as error:
             raise Stop(f"cannot read {self.path}: {error}") from None
 
@@ -130,7 +140,7 @@ class Table:
             head = file.read(2**20)
         return head.count(b"\n") * self.path.stat().st_size // max(1, len(head))
 
-    def _raw_rows(self) -> Iterator[RawRow]:
+    def _saved_rows(self) -> Iterator[RawRow]:
         if self._suffix in _PARQUET:
             from streamer.files.parquet import parquet_rows
 
@@ -167,11 +177,14 @@ class Table:
         self.ignored_columns |= {heading_of(name) for name in headings if name not in used} - {""}
         return sources
 
-    def _row(self, raw: RawRow) -> Row:
+    def sources(self, raw: RawRow) -> dict[str, list[str]]:
+        return self._sources(tuple(raw.cells))
+
+    def read(self, raw: RawRow) -> Row:
         fields: dict[str, Any] = {}
         judges = None
         try:
-            for name, columns in self._sources(tuple(raw.cells)).items():
+            for name, columns in self.sources(raw).items():
                 values = [raw.cells[column] for column in columns if is_filled(raw.cells[column])]
                 if name in ("label", "grade") and len(self.layout.columns.get(name, ())) > 1:
                     filled = (column for column in columns if is_filled(raw.cells[column]))
@@ -179,7 +192,7 @@ class Table:
                     continue
                 if name in ("grade", "reason") and len(values) > 1:
                     continue  # they are extras, and the file's own columns may have these names
-                if self._suffix in _DELIMITED:
+                if self._is_own_csv:
                     values = list(map(without_guard, values))
                 if len(values) > max(1, len(self.layout.columns.get(name, ()))):
                     raise Stop(f"{self.path} has two columns for '{name}'. Choose one with --column {name}=NUMBER.")
@@ -187,6 +200,8 @@ class Table:
                     values = without_errors(name, values)
                 if values:
                     fields[name] = field_value(name, values)
+                elif name == "grade":
+                    fields[name] = None  # the label column beside it then holds only labels
                 elif name == "label" and self._suffix in _JSON and raw.cells[columns[0]] is None:
                     fields[name] = None  # a retraction
         except Reject as error:

@@ -10,6 +10,7 @@ from typing import Any
 from streamer.errors import Stop
 from streamer.files.columns import Columns, as_json, cell_text
 
+OWN_PREFIX = "streamer_"  # for a column of ours whose name the file has taken
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".json", ".parquet")
 _EXCEL_ROWS = 1_048_575
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")

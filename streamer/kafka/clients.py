@@ -12,6 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from streamer.errors import Stop
+from streamer.kafka import msk
 from streamer.settings.sections import KafkaSettings
 
 MAX_MESSAGE_BYTES = 8 * 2**20  # the most that managed brokers commonly allow
@@ -48,6 +49,9 @@ class Kafka:
         self.on_offsets_lost: Callable[[int], None] = lambda count: None
         self._client_id = client_id
         self._last_error: KafkaError | None = None
+        self._login: dict[str, Any] = {}
+        if settings.aws_region:
+            self._login = msk.PROPERTIES | {"oauth_cb": msk.token_callback(settings.aws_region, settings.aws_role_arn)}
         self.renew_admin()
         deadline = time.monotonic() + settings.connect_seconds
         while not self._answers():
@@ -110,7 +114,7 @@ class Kafka:
         }
         given = {name: value.get_secret_value() for name, value in self.settings.properties.items()}
         try:
-            return kind(common | defaults | given | fixed, logger=_library_log)
+            return kind(common | self._login | defaults | given | fixed, logger=_library_log)
         except KafkaException as error:
             problem = error.args[0].str()
             for value in given.values():

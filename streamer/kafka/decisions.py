@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 import structlog
-from pydantic import ValidationError
 
+from streamer.errors import Reject
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topics import Topics
+from streamer.kafka.wire.codec import Codec
 from streamer.records.decisions import Decision
 from streamer.records.period import Period
 
@@ -16,10 +17,10 @@ log = structlog.get_logger()
 _LONGEST_DELAY = timedelta(hours=6)
 
 
-def read_decision(record: Incoming) -> Decision | None:
+def read_decision(record: Incoming, codec: Codec) -> Decision | None:
     try:
-        return Decision.model_validate_json(record.value or b"")
-    except ValidationError:
+        return codec.read_decision(record.value or b"")
+    except (ValueError, Reject):
         log.warning("passing over a record that is no decision", partition=record.partition, offset=record.offset)
         return None
 
@@ -30,4 +31,5 @@ def decisions_in(topics: Topics, period: Period) -> Iterator[Decision]:
     starts = topics.first_since(topic, period.since) if period.since else {}
     ends = topics.first_since(topic, period.until + _LONGEST_DELAY) if period.until else topics.ends(topic)
     with topics.reading(topic, "export", starts) as reader:
-        yield from (one for one in map(read_decision, reader.read_to(ends)) if one and one.decided_at in period)
+        decisions = (read_decision(record, topics.codec) for record in reader.read_to(ends))
+        yield from (one for one in decisions if one and one.decided_at in period)

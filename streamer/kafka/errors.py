@@ -30,3 +30,7 @@ class TooLarge(Redo):
     def __init__(self, topic: str | None) -> None:
         super().__init__(f"a record is too large for {topic or 'the producer'}")
         self.topic = topic
+
+
+class RegistryDown(Reconnect):
+    """The Schema Registry gives no answer that can be relied on. That is never a record's fault."""

@@ -1,50 +1,128 @@
-"""Reads the records of `expert-labels`."""
+"""Reads experts' labels from their topics."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-
-from more_itertools import batched
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 from streamer.errors import Reject, Stop
 from streamer.kafka.dead_letters import fact
-from streamer.kafka.reader import Incoming
+from streamer.kafka.inputs import Inputs
+from streamer.kafka.reader import Incoming, Progress
 from streamer.kafka.topics import Topics
-from streamer.learning.join import version_of
+from streamer.learning.join import Versioned, version_of
 from streamer.learning.updates import Version
 from streamer.records.events import ExpertLabel
-from streamer.records.parsing import parse_label
-from streamer.records.scale import Scale
+
+T = TypeVar("T")
+Offsets = dict[str, dict[int, int]]  # by topic and partition
 
 
-def parse_labels(
-    records: Iterable[Incoming],
-    scale: Scale,
-) -> tuple[dict[Version, tuple[ExpertLabel, Incoming]], list[tuple[Incoming, Reject]]]:
-    accepted, rejected = {}, []
+class Parsed(NamedTuple):
+    labels: dict[Version, tuple[ExpertLabel, Incoming]]
+    rejected: list[tuple[Incoming, Reject]]
+
+    @property
+    def versioned(self) -> list[Versioned]:
+        return [(label, version) for version, (label, _) in self.labels.items()]
+
+
+def parse_labels(records: Iterable[Incoming], inputs: Inputs) -> Parsed:
+    parsed = Parsed({}, [])
     for record in records:
         try:
-            if record.value is not None:
-                label = parse_label(record.value, scale)
-                accepted[version_of(label, record.timestamp_ms, record.partition, record.offset)] = label, record
+            if label := inputs.label(record):
+                parsed.labels[version_of(label, record.timestamp_ms, record.partition, record.offset)] = label, record
         except Reject as error:
-            rejected.append((record, error))
-    return accepted, rejected
+            parsed.rejected.append((record, error))
+    return parsed
 
 
-def all_labels(topics: Topics, scale: Scale) -> Iterator[tuple[Version, ExpertLabel]]:
-    """Up to the topic's present end, less those that the learner refuses."""
-    ends, refused = topics.ends(topics.labels), _ambiguous(topics)
-    with topics.reading(topics.labels, "labels") as reader:
-        for batch in batched(reader.read_to(ends), 1_000):
-            accepted, _ = parse_labels(batch, scale)
-            yield from ((version, label) for version, (label, _) in accepted.items() if version[2:] not in refused)
+class LabelReader:
+    """Of `expert-labels` and `input.label_topic` together. It joins no group, and starts from a group's offsets."""
+
+    def __init__(self, topics: Topics, group: str, stack: ExitStack, *, resume: bool = True) -> None:
+        self._topics = topics
+        self.starts = committed_labels(topics, group, stable=True) if resume else {}
+        self._readers = deque(
+            stack.enter_context(topics.reading(topic, group, self.starts.get(topic.name)))
+            for topic in topics.label_sources
+        )
+
+    def read(self, limit: int, wait: float) -> list[Incoming]:
+        """From one topic. They take turns."""
+        for _ in range(len(self._readers)):
+            self._readers.rotate()
+            if records := list(self._readers[0].read(limit, wait)):
+                return records
+        return []
+
+    def read_to_end(self) -> Iterator[tuple[Version, ExpertLabel, Incoming]]:
+        """The valid ones. It can be called again, for those that have come since."""
+        ends = label_ends(self._topics)
+        for record in chain.from_iterable(reader.read_past(ends[reader.topic]) for reader in self._readers):
+            yield from (
+                (version, *found) for version, found in parse_labels([record], self._topics.inputs).labels.items()
+            )
+
+    def behind(self, ends: Offsets) -> int:
+        """For any thread."""
+        return unread(ends, {reader.topic: reader.positions for reader in list(self._readers)})
+
+    def progress(self) -> Progress:
+        each = [reader.progress(reader.positions) for reader in self._readers]
+        return each[0]._replace(offsets=[place for progress in each for place in progress.offsets])
+
+    def start_new_partitions(self) -> None:
+        topics = {topic.name: topic for topic in self._topics.label_sources}
+        for reader in self._readers:
+            reader.start(self._topics.partitions(topics[reader.topic]), {})
 
 
-def _ambiguous(topics: Topics) -> set[tuple[int, int]]:
+def label_ends(topics: Topics) -> Offsets:
+    return {topic.name: topics.ends(topic) for topic in topics.label_sources}
+
+
+def committed_labels(topics: Topics, group: str, *, stable: bool = False) -> Offsets:
+    return {
+        one.name: topics.committed(group, one, topics.partitions(one), stable=stable) for one in topics.label_sources
+    }
+
+
+def unread(ends: Offsets, positions: Offsets) -> int:
+    return sum(max(0, end - positions[topic].get(p, 0)) for topic, parts in ends.items() for p, end in parts.items())
+
+
+def labels_in_order(topics: Topics, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[ExpertLabel]:
+    """Those of the wanted events that the learner accepts: dated, without their pairs, and the winners last."""
+    refused = _ambiguous(topics)
+    with ExitStack() as stack:
+        labels = [
+            (version, label.event_id, label.label, label.grade, label.source, label.withdraw)
+            for version, label, record in LabelReader(topics, "labels", stack, resume=False).read_to_end()
+            if wanted(label.event_id) and record[:3] not in refused
+        ]
+    for version, *values in sorted(labels, key=itemgetter(0)):
+        fields = dict(zip(("event_id", "label", "grade", "source", "withdraw"), values, strict=True))
+        yield ExpertLabel(**fields, labeled_at=version.labeled_at)
+
+
+def keep_standing(sources: dict[str | None, T], label: ExpertLabel, value: T) -> None:
+    """Brings an event's labels by source, oldest first, up to date with its next label."""
+    sources.pop(label.source, None)
+    if label.label:
+        sources[label.source] = value
+    elif not label.withdraw:
+        sources.clear()
+
+
+def _ambiguous(topics: Topics) -> set[tuple[str, int, int]]:
     """The places of labels that look valid, and that the learner found ambiguous. Empty without the ACL."""
     with suppress(Stop), topics.reading(topics.dead_letters, "labels") as reader:
         return {
-            (int(fact(letter, "source.partition")), int(fact(letter, "source.offset")))
+            (fact(letter, "source.topic"), int(fact(letter, "source.partition")), int(fact(letter, "source.offset")))
             for letter in reader.read_to(topics.ends(topics.dead_letters))
             if fact(letter, "reason") == "ambiguous_id"
         }

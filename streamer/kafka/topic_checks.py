@@ -10,6 +10,8 @@ from streamer.errors import Stop
 from streamer.kafka.topics import DAY_MS, Topic, Topics
 from streamer.settings import Settings
 
+MISSING = "does not exist, or is hidden by ACLs."
+
 
 def check_log(topics: Topics, log: Topic) -> None:
     check_partitions(topics, log)
@@ -29,11 +31,12 @@ def check_partitions(topics: Topics, log: Topic) -> None:
 
 def topic_warnings(topics: Topics, settings: Settings, log: Topic) -> Iterator[str]:
     cluster = topics.metadata()
-    days_needed = {topics.labels.name: float("inf"), topics.decisions.name: settings.worker.join_window_days}
+    days_needed = {topic.name: float("inf") for topic in topics.label_sources}
+    days_needed[topics.decisions.name] = settings.worker.join_window_days
     unread = defaultdict(list)
-    for topic in (topics.events, topics.labels, topics.decisions, topics.dead_letters, log):
+    for topic in (topics.events, *topics.label_sources, topics.decisions, topics.dead_letters, log):
         if topic.name not in cluster.topics:
-            yield f"{topic.name} does not exist, or is hidden by ACLs."
+            yield f"{topic.name} {MISSING}"
             continue
         partitions, config = cluster.topics[topic.name].partitions.values(), {}
         try:
@@ -48,7 +51,7 @@ def topic_warnings(topics: Topics, settings: Settings, log: Topic) -> Iterator[s
         elif "compact" in config.get("cleanup.policy", ""):
             yield f"{topic.name} is compacted, so records can vanish unread. Set cleanup.policy=delete."
         if (needed := days_needed.get(topic.name)) and _days_kept(config) < needed:
-            wanted = "-1" if topic is topics.labels else f"over {needed * DAY_MS:.0f}"
+            wanted = "-1" if topic in topics.label_sources else f"over {needed * DAY_MS:.0f}"
             yield f"{topic.name} deletes records too soon. Set retention.ms to {wanted} and retention.bytes to -1."
         if config.get("unclean.leader.election.enable") == "true":
             yield f"{topic.name} allows unclean leader election, which loses committed records. Turn it off."

@@ -23,7 +23,9 @@ from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource, 
 from streamer.errors import Stop
 from streamer.kafka.clients import MAX_MESSAGE_BYTES, Kafka
 from streamer.kafka.errors import stop_if_denied
+from streamer.kafka.inputs import Inputs
 from streamer.kafka.reader import Reader
+from streamer.kafka.wire.codec import Codec
 from streamer.settings import Settings
 
 log = structlog.get_logger()
@@ -53,6 +55,9 @@ class Topics:
         twice_the_window = str(round(2 * settings.worker.join_window_days * DAY_MS))
         self.events = Topic(settings.input.topic or prefix + "query-ad-events", partitions, {})
         self.labels = Topic(prefix + "expert-labels", partitions, {"retention.ms": "-1"})
+        theirs = settings.input.label_topic
+        self.their_labels = [Topic(theirs, partitions, {})] if theirs and theirs != self.labels.name else []
+        self.label_sources = [self.labels, *self.their_labels]
         self.decisions = Topic(prefix + "labeled-events", partitions, {"retention.ms": twice_the_window})
         self.dead_letters = Topic(
             prefix + "dead-letters", 1, {"retention.ms": "-1", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
@@ -65,6 +70,8 @@ class Topics:
         # Short segments, since each student takes tens of megabytes until it is compacted away.
         self.students = Topic(prefix + "student-models", 1, self.summary.config | {"segment.bytes": str(128 << 20)})
         self.all += [self.students] * settings.trains_student
+        self.codec = Codec(settings.registry, self.decisions.name)
+        self.inputs = Inputs(settings, self.codec)
 
     def compacted(self, name: str) -> Topic:
         return Topic(self.kafka.settings.prefix + name, 1, {"cleanup.policy": "compact"})

@@ -79,7 +79,6 @@ class DecisionsInMemory:
 class Merged(NamedTuple):
     updates: list[Update]  # the records that change
     rejected: dict[Version, Reject]
-    ties: list[Update]  # those of them in which a new vote has left a tie
 
 
 class Joiner:
@@ -120,13 +119,12 @@ class Joiner:
         better = [found for key, record in records.items() if (found := self._better(record, candidates[key]))]
         for decision in decisions.load(better):
             records[decision.event_id] = _with_trial(records[decision.event_id], decision)
-        changed = self._changed(self._with_demonstrations(records), before)
-        ties = [
-            one
-            for one in changed
-            if one.is_tied and (not (was := before.get(one.event_id)) or was.standing != one.standing)
-        ]
-        return Merged(changed, rejected, ties)
+        return Merged(self._changed(self._with_demonstrations(records), before), rejected)
+
+    def ties_to_review(self) -> list[Update]:
+        """Marked as requested. Log them together with their requests."""
+        tied = self._replica.records.unreviewed_ties(_COMPLETED_AT_ONCE)
+        return self._changed((one.model_copy(update={"tie_reviewed": one.judgments[-1].version}) for one in tied), {})
 
     def merge_early(self, labels: Sequence[Versioned]) -> list[Update]:
         """For labels that `merge` will be given later, once the decisions are known.
@@ -145,21 +143,23 @@ class Joiner:
                 records[label.event_id] = merged.model_copy(update={"provisional": True})
         return self._changed(records.values(), before)
 
-    def merge_overwritten(self, labels: Sequence[Versioned]) -> list[Update]:
+    def merge_overwritten(self, labels: Sequence[Versioned], decisions: Decisions) -> list[Update]:
         """Gives records the labels that format 1 dropped for a later one. It adds no record, and no later label."""
         before = self._replica.records.get({label.event_id for label, _ in labels})
         records = dict(before)
         for label, version in labels:
-            if (record := records.get(label.event_id)) and version < max(
-                one.version for one in (*record.judgments, record.retraction) if one
-            ):
+            record = records.get(label.event_id)
+            if not record or version >= max(one.version for one in (*record.judgments, record.retraction) if one):
+                continue
+            candidates = set() if label.pair else set(decisions.candidates([label.event_id]))
+            if not self._is_ambiguous(label, version, candidates, record):
                 records[label.event_id] = self._with_label(record, label, version)
         return self._changed(records.values(), before)
 
     def _changed(self, records: Iterable[Update], before: Mapping[str, Update]) -> list[Update]:
         current = (resolved(record, self._replica.settings) for record in records)
         changed = [record for record in current if record != before.get(record.event_id)]
-        return with_vectors(changed, self._embedder, self._replica)
+        return with_vectors(changed, self._embedder, self._replica) if changed else []
 
     def _is_ambiguous(
         self, label: ExpertLabel, version: Version, candidates: set[Candidate], record: Update | None

@@ -18,6 +18,7 @@ CREATE INDEX IF NOT EXISTS with_outcome ON records (slot) WHERE outcome IS NOT N
 CREATE INDEX IF NOT EXISTS sampled ON records (slot) WHERE outcome NOT LIKE '%"uncertain"]]';
 CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, demonstration TEXT, pair_hash TEXT) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS waiting_for ON waiting (demonstration, pair_hash);
+CREATE TABLE IF NOT EXISTS unreviewed_ties (id TEXT PRIMARY KEY) WITHOUT ROWID;
 """
 # Labels that were requested as uncertain join the window, but push none of the others out of it.
 _LATEST_JUDGED = """FROM records WHERE slot IN (
@@ -43,6 +44,7 @@ class RecordStore:
         former = self._db.verified("SELECT * FROM records WHERE id = ?", key)
         if former:
             self._db.execute("DELETE FROM waiting WHERE id = ?", key)
+            self._db.execute("DELETE FROM unreviewed_ties WHERE id = ?", key)
         if update:
             self._put(slot, update)
         else:
@@ -54,6 +56,8 @@ class RecordStore:
         outcome = found and (found[0], found[1][:6])  # the review stays last, where the index looks for it
         body = update.model_copy(update={"vectors": None}).to_json()
         self._db.put("records", slot, key, outcome and orjson.dumps(outcome, default=tuple).decode(), body)
+        if update.needs_review:
+            self._db.execute("INSERT INTO unreviewed_ties VALUES (?)", key)
         if awaited := update.trial and update.trial.awaited:
             missing = awaited.demonstrations[awaited.missing]
             source = self.get([missing.id]).get(missing.id)
@@ -68,6 +72,11 @@ class RecordStore:
     def no_longer_waiting(self, limit: int) -> list[str]:
         """Keys whose decision waited for a demonstration that has since come."""
         return [key for (key,) in self._db.execute("SELECT id FROM waiting WHERE demonstration IS NULL LIMIT ?", limit)]
+
+    def unreviewed_ties(self, limit: int) -> list[Update]:
+        return list(
+            self.get([key for (key,) in self._db.execute("SELECT id FROM unreviewed_ties LIMIT ?", limit)]).values()
+        )
 
     def outcomes(self) -> list[tuple[Outcome, ScoredDecision]]:
         """Of the latest labelled decisions, oldest first."""

@@ -28,11 +28,9 @@ ORDER BY pair_hash LIMIT ?2
 """
 # An outcome's '$[4]' is its chance of being asked. Below 1, and with no prompt key, a student gave the label.
 _SPARED = """
-SELECT pair_hash FROM (SELECT slot, outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?2)
-CROSS JOIN pool USING (slot)
+SELECT id FROM (SELECT slot, id, outcome FROM records WHERE outcome IS NOT NULL ORDER BY slot DESC LIMIT ?2) latest
 WHERE json_extract(outcome, '$[0][4]') < 1 AND json_extract(outcome, '$[0][2]') IS NULL
-AND NOT EXISTS (SELECT 1 FROM rehearsals r WHERE r.pair_hash = pool.pair_hash AND r.prompt_key = ?1)
-GROUP BY pair_hash ORDER BY max(slot)
+AND NOT EXISTS (SELECT 1 FROM rehearsals r WHERE r.id = latest.id AND r.prompt_key = ?1) ORDER BY slot
 """
 
 
@@ -64,8 +62,8 @@ class RehearsalStore:
         return [Outcome(*orjson.loads(row[-1])) for row in self._db.verified(query, prompt_key, max(0, limit))]
 
     def spared(self, prompt_key: str, window: int) -> list[str]:
-        """Hashes of the latest labelled decisions' pairs that a student decided, and that have no rehearsal."""
-        return [pair_hash for (pair_hash,) in self._db.execute(_SPARED, prompt_key, window)]
+        """Ids of the latest labelled decisions that a student made, and that have no rehearsal."""
+        return [key for (key,) in self._db.execute(_SPARED, prompt_key, window)]
 
     def count(self, prompt_key: str | None) -> tuple[int, int]:
         """Those asked of this LLM and prompt, or with no key all; and how many of them were answered."""

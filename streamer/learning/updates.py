@@ -114,6 +114,7 @@ class Update(Record):
     judgments: tuple[Judgment, ...] = ()  # each source's latest, oldest first. One with no label was withdrawn
     retraction: Judgment | None = None  # the latest of every source's labels. None that is older stands
     line: str | None = optional()  # the reader's own, too
+    tie_reviewed: Version | None = optional()  # the latest judgment when a review of a tie was last requested
     first_label_ms: int = 0  # the earliest record timestamp among its labels, which the join window applies to
     stated: StatedPair | None = None
     former_pairs: tuple[Pair, ...] = ()  # a few that other labels gave this id, which decisions may have been shown
@@ -139,6 +140,10 @@ class Update(Record):
     @property
     def is_tied(self) -> bool:
         return not self.judgment.label and bool(self.standing)
+
+    @property
+    def needs_review(self) -> bool:
+        return self.is_tied and self.pair is not None and self.tie_reviewed != self.judgments[-1].version
 
     @property
     def known_pairs(self) -> list[Pair]:

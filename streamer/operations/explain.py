@@ -72,7 +72,7 @@ def latest_decision(topics: Topics, event_id: str) -> Decision | None:
             with closing(Reader(topics.kafka, topics.decisions.name, "explain")) as reader:
                 reader.start([partition], {partition: start})
                 if found := [record for record in reader.read_to({partition: end}) if record.key == key]:
-                    return read_decision(found[-1])
+                    return read_decision(found[-1], topics.codec)
             end, stretch = start, 4 * stretch
     return None
 

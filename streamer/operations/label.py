@@ -23,7 +23,7 @@ from streamer.files.columns import Columns
 from streamer.files.judged import Judged, read_judged
 from streamer.files.layout import Layout
 from streamer.files.table import Row, Table
-from streamer.files.writing import check_writable, write_table
+from streamer.files.writing import OWN_PREFIX, check_writable, write_table
 from streamer.llm.account import Account, OnBilledProgress
 from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
@@ -33,7 +33,6 @@ from streamer.settings import Settings
 
 # The embedder starts each stretch afresh, so that a resumed job computes the very vectors that a whole one does.
 _STRETCH = 8_192
-_CLASH_PREFIX = "streamer_"
 
 
 @dataclass
@@ -189,7 +188,7 @@ class LabelJob:
     def _free_name(self, wanted: str) -> str:
         name, taken = wanted, {heading.strip().lower() for heading in self._columns.headings}
         while name in taken:
-            name = _CLASH_PREFIX + name
+            name = OWN_PREFIX + name
         if name != wanted:
             self.summary.notes.append(f"{self._table.path} has a column '{wanted}' of its own, so ours is '{name}'.")
         return name

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.errors import Stop
+from streamer.kafka.labels import committed_labels
 from streamer.kafka.reader import Reader
 from streamer.kafka.topic_checks import check_log
 from streamer.kafka.topics import Topic, Topics
@@ -37,8 +38,7 @@ def _copy(topics: Topics, source: Topic, embedder: Embedder, on_progress: Callab
     writer = Writer(topics.kafka, "migrate")  # fences a migration that is still running
     if generation in index.read():
         raise Stop(f"{log_copy(topics, generation).name} already serves this embedder. Start workers with it.")
-    partitions = topics.partitions(topics.labels)
-    labels_read = topics.committed(labels_group(topics.id(source)), topics.labels, partitions, stable=True)
+    labels_read = committed_labels(topics, labels_group(topics.id(source)), stable=True)
     target, created = log_copy(topics, generation), False
     for batch in _batches(topics, source, on_progress):
         if batch[0].generation == generation:
@@ -52,8 +52,10 @@ def _copy(topics: Topics, source: Topic, embedder: Embedder, on_progress: Callab
         )
     if not created:
         raise Stop(f"{source.name} is empty, so there is nothing to migrate. Start workers with the new embedder.")
-    with closing(Reader(topics.kafka, topics.labels.name, labels_group(topics.id(target)))) as labels:
-        writer.write([index.entry(generation, source=source.name)], labels.progress(labels_read))
+    for name, offsets in labels_read.items():
+        with closing(Reader(topics.kafka, name, labels_group(topics.id(target)))) as labels:
+            writer.write([], labels.progress(offsets))
+    writer.write([index.entry(generation, source=source.name)])
     return target
 
 

@@ -39,7 +39,9 @@ def redrive(settings: Settings, *, dry_run: bool) -> Redriven:
             done |= {letter.partition: letter.offset + 1 for letter in batch}
             whole = [letter for letter in batch if fact(letter, "omitted") != "record" and size_of(letter) <= _LARGEST]
             too_large += len(batch) - len(whole)
-            originals = [_original(letter, {topics.events.name, topics.labels.name}) for letter in whole]
+            originals = [
+                _original(letter, {one.name for one in (topics.events, *topics.label_sources)}) for letter in whole
+            ]
             try:
                 if writer:
                     writer.write([*originals, bookmarks.entry(key, offsets=list(done.items()))])

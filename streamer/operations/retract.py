@@ -1,16 +1,15 @@
 """Withdraws expert labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
-from streamer.kafka.labels import all_labels
+from streamer.kafka.labels import keep_standing, labels_in_order
 from streamer.kafka.sender import Sender
 from streamer.kafka.topics import Topics
 from streamer.records.events import ExpertLabel
 from streamer.records.parsing import encode
 from streamer.records.period import Period
-from streamer.records.scale import Scale
 from streamer.settings import Settings
 
 
@@ -37,13 +36,8 @@ def retract(
 
     standing: dict[str, dict[str | None, ExpertLabel]] = defaultdict(dict)
     others = set()
-    for label in _in_order(topics, settings.scale):
-        sources = standing[label.event_id]
-        sources.pop(label.source, None)
-        if label.label:
-            sources[label.source] = label
-        elif not label.withdraw:
-            sources.clear()
+    for label in labels_in_order(topics):
+        keep_standing(standing[label.event_id], label, label)
         if label.label and not matches(label):
             others.add(label.event_id)
     latest = (sources.get(source) if source else [None, *sources.values()][-1] for sources in standing.values())
@@ -52,7 +46,7 @@ def retract(
         sender = Sender(topics.kafka, topics.labels.name)
         for label in chosen:
             # With the label's own date, the retraction outranks that label and loses to any later correction.
-            retraction = {"label": None, "source": source or "retract", "withdraw": bool(source)}
+            retraction = {"label": None, "grade": None, "source": source or "retract", "withdraw": bool(source)}
             sender.send(label.event_id, encode(label.model_copy(update=retraction)))
         sender.flush()
 
@@ -66,14 +60,3 @@ def retract(
         "had_overwritten": sorted(others.intersection(event_ids)),
         "still_labelled": [key for key in event_ids if source and len(standing[key]) > 1],
     }
-
-
-def _in_order(topics: Topics, scale: Scale) -> Iterator[ExpertLabel]:
-    """Every valid label, dated and without its pair, the winners last."""
-    labels = (
-        (version, one.event_id, one.label, one.source, one.withdraw) for version, one in all_labels(topics, scale)
-    )
-    for version, event_id, label, source, withdraw in sorted(labels):
-        yield ExpertLabel(
-            event_id=event_id, label=label, source=source, withdraw=withdraw, labeled_at=version.labeled_at
-        )

@@ -17,12 +17,16 @@ _ESCAPES = re.compile(r"\\(\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][\da-f
 R = TypeVar("R", bound=Record)
 
 
+def check_size(raw: bytes) -> None:
+    if len(raw) > MAX_EVENT_BYTES:
+        raise Reject("too_large", f"the message has {len(raw):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+
+
 def decode(raw: bytes | None) -> dict[str, Any]:
     """One JSON object within the limits. Integers keep all their digits, so metadata survives."""
     if not raw:
         raise Reject("invalid", "the message is empty; send a JSON object")
-    if len(raw) > MAX_EVENT_BYTES:
-        raise Reject("too_large", f"the message has {len(raw):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+    check_size(raw)
     try:
         fields = pydantic_core.from_json(_ESCAPES.sub(_mended, raw.decode("utf-8-sig")), allow_inf_nan=False)
     except UnicodeDecodeError as error:
@@ -69,8 +73,10 @@ def graded(fields: Mapping[str, Any], scale: Scale) -> dict[str, Any]:
     """An expert label's fields, with the label that follows from its grade. With no scale, a grade is only kept."""
     if fields.get("withdraw") is True:
         return {**fields, "label": None}
-    if fields.get("grade") in (None, "") or fields.get("label", "") is None:
+    if fields.get("grade") in (None, ""):
         return dict(fields)
+    if "label" in fields and _is_the_models_grade(fields, scale):
+        return {**fields, "grade": None}
     if scale:
         return {**fields, "grade": (grade := scale.require(fields["grade"])), "label": scale.side(grade)}
     if "label" not in fields:
@@ -78,8 +84,15 @@ def graded(fields: Mapping[str, Any], scale: Scale) -> dict[str, Any]:
     return dict(fields)
 
 
-def parse_label(raw: bytes | None, scale: Scale) -> ExpertLabel:
-    return validate(ExpertLabel, graded(decode(raw), scale))
+def _is_the_models_grade(fields: Mapping[str, Any], scale: Scale) -> bool:
+    """A review request that is sent back with a new label still holds that."""
+    chances, grade = fields.get("grade_probabilities"), scale.find(fields["grade"])
+    if not (grade and isinstance(chances, dict) and all(isinstance(one, int | float) for one in chances.values())):
+        return False
+    side = scale.side(grade)
+    was_served = (sum(chances.get(one, 0) for one in scale.relevant) >= 0.5) == (side == "relevant")
+    is_likeliest = all(chances.get(grade, 0) >= chances.get(other, 0) for other in scale.on(side))
+    return is_likeliest and (was_served or fields["label"] == side)
 
 
 def with_id(fields: Mapping[str, Any]) -> dict[str, Any]:

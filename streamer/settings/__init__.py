@@ -15,7 +15,8 @@ from streamer.records.scale import Scale
 from streamer.settings import sections
 
 _WHOLE_TABLE = re.compile(
-    r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS|__EXTRA_BODY|__RELEVANT|__IRRELEVANT|__MEANINGS)?", re.IGNORECASE
+    r"STREAMER_[A-Z]+(__PROPERTIES|__FIELDS|__LABEL_FIELDS|__EXTRA_BODY|__RELEVANT|__IRRELEVANT|__MEANINGS)?",
+    re.IGNORECASE,
 )
 
 
@@ -24,6 +25,7 @@ class Settings(BaseSettings):
 
     kafka: sections.KafkaSettings = sections.KafkaSettings()
     input: sections.InputSettings = sections.InputSettings()
+    registry: sections.RegistrySettings = sections.RegistrySettings()
     llm: sections.LlmSettings = sections.LlmSettings()
     prompt: sections.PromptSettings = sections.PromptSettings()
     scale: Scale = Scale()

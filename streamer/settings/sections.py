@@ -27,6 +27,10 @@ Precision = Literal["auto", "float32", "bfloat16"]
 PolicyName = Literal["bandit", "knn", "bm25", "random", "static", "none"]
 Reward = Literal["continuous", "discrete"]
 InputField = Literal["event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale", "metadata"]
+LabelField = Literal[
+    "event_id", "query", "title", "description", "keywords", "locale", "label", "grade", "reason", "source",
+    "labeled_at", "decision_id",
+]  # fmt: skip
 
 # The delivery guarantees rest on these.
 _RESERVED_PROPERTIES = {
@@ -66,6 +70,8 @@ class KafkaSettings(Section):
     partitions: PositiveInt = 6
     replication_factor: PositiveInt | None = None
     connect_seconds: PositiveFloat = 30
+    aws_region: str | None = Field(None, pattern=r"^[a-z0-9-]+$")
+    aws_role_arn: str | None = Field(None, pattern=r"^arn:")
     properties: dict[str, SecretStr] = {}
 
     @field_validator("properties", mode="before")
@@ -82,6 +88,34 @@ class KafkaSettings(Section):
 class InputSettings(Section):
     topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$")
     fields: dict[InputField, str] = {}
+    label_topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$")
+    label_fields: dict[LabelField, str] = {}
+
+    @field_validator("label_fields")
+    @classmethod
+    def _has_its_topic(cls, paths: dict[LabelField, str], info: ValidationInfo) -> dict[LabelField, str]:
+        if paths and not info.data.get("label_topic"):
+            raise ValueError("set input.label_topic too, to the topic that has this shape")
+        return paths
+
+
+class RegistrySettings(Section):
+    url: SecretStr | None = None  # it may hold a password
+    properties: dict[str, SecretStr] = {}
+    output_format: Literal["json", "avro", "protobuf"] = "json"
+    auto_register: bool = True
+
+    @field_validator("properties", mode="before")
+    @classmethod
+    def _as_the_client_spells_them(cls, table: object) -> object:
+        return dict(_dotted(table)) if isinstance(table, Mapping) else table
+
+    @field_validator("output_format")
+    @classmethod
+    def _has_a_registry(cls, name: str, info: ValidationInfo) -> str:
+        if name != "json" and not info.data.get("url"):
+            raise ValueError("set registry.url too")
+        return name
 
 
 class LlmSettings(Section):

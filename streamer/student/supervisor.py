@@ -58,6 +58,9 @@ class Supervisor:
     def remember(self, decision: Decision) -> None:
         """For decisions from before this supervisor's time, which its predecessor has counted."""
         self._new_answers += self._keep(decision) and self._counts_history
+        reference, _, alarms = (decision.student.period if decision.student else "").partition(".")
+        if reference == self._state.reference and alarms.isdecimal() and int(alarms) > self._state.alarms:
+            self._change(alarms=int(alarms), assessment=Assessment())  # the certificate that said so has been lost
 
     def observe(self, decision: Decision) -> None:
         self._new_answers += self._keep(decision)
@@ -71,7 +74,7 @@ class Supervisor:
             self._unassessed += 1
             self._watch(stamp, differs=stamp.label not in (None, decision.label))
 
-    def task(self, now: float | None = None) -> Task | None:
+    def task(self, now: float | None = None, *, may_train: bool = True) -> Task | None:
         """The work that is due. Give its product to `finish` before asking again.
 
         If it is told the time, a student is also replaced when it is a day old.
@@ -79,6 +82,7 @@ class Supervisor:
         fewest, is_old = self._settings.student.min_answers, now and now - (self._state.trained_at or now) > _DAY
         trains = self._new_answers >= (fewest if is_old else self._interval) and len(self._rows) >= fewest
         self._change(training_since=(self._state.training_since or now) if trains else None)
+        trains &= may_train
         wanted = max(_FEWEST_NEW_CHECKS, _NEW_CHECKS_SHARE * min(self._checks, _ENOUGH_CHECKS))
         if not trains and not (self.student and self._unassessed >= wanted):
             return None

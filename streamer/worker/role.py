@@ -16,7 +16,7 @@ from streamer.worker.monitor import metrics
 log = structlog.get_logger()
 
 
-State = Literal["waiting", "stuck", "halted", "llm_outage", "kafka_outage", "budget", "notice"]
+State = Literal["waiting", "stuck", "halted", "llm_outage", "kafka_outage", "registry_outage", "budget", "notice"]
 
 
 class Problem(NamedTuple):

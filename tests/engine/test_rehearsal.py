@@ -94,9 +94,9 @@ def test_uncertain_labels_push_no_real_outcome_out_of_the_window():
 
 
 def test_a_students_decision_is_rehearsed_once_labelled_and_checks_count_for_what_they_stand_for():
-    engine = ToyEngine(shop(20, "seed"), skip={"disagreement": 0.05}, rehearsal={"labels": 1})
+    engine = ToyEngine(shop(20, "seed"), skip={"disagreement": 0.05, "cache_seconds": 0}, rehearsal={"labels": 1})
     engine.rehearse(llm := SimulatedLlm(lambda *_: 0.9))
-    cases = [case("spared", "a", "b"), case("check", "c", "d"), case("hard", "e", "f", "irrelevant")]
+    cases = [case("spared", "a", "b"), case("check", "a", "b"), case("hard", "e", "f", "irrelevant")]
     spared, check, hard = engine.decide(cases, llm)
     sure = StudentStamp(version="v", query="met", label="relevant", ask_chance=0.25, check=False, period="p")
     decisions = [
@@ -104,7 +104,7 @@ def test_a_students_decision_is_rehearsed_once_labelled_and_checks_count_for_wha
         check.model_copy(update={"student": sure.model_copy(update={"check": True})}),
         hard.model_copy(update={"student": sure.model_copy(update={"label": None, "ask_chance": 1})}),
     ]
-    engine.teach([cases[1], cases[0], cases[2]], decisions)
+    engine.teach(cases, decisions)
     assert engine.replica.model.quality.llm_accuracy == pytest.approx(4 / 5)
     assert [event.event_id for event in engine.log.rehearser.due()] == ["spared"]
     engine.rehearse(llm)

@@ -55,6 +55,25 @@ def test_a_bad_grade_is_explained(tmp_path, header, values, said):
         read(tmp_path, header, values)
 
 
+def test_beside_a_grade_column_a_label_is_no_grade(tmp_path):
+    scale = {"relevant": ["perfect", "relevant"], "irrelevant": ["related", "irrelevant"]}
+    (path := tmp_path / "labels.csv").write_text("query,title,label,grade\nq,a,relevant,\nq,b,relevant,relevant\n")
+    assert [one.grade for one in Table(path, Layout(scale=Scale(**scale))).all(ExpertLabel)] == [None, "relevant"]
+
+
+def test_an_apostrophe_comes_off_only_in_the_products_own_files(tmp_path):
+    for column, title in (("notes", "'@home"), ("decided_by", "@home")):
+        (path := tmp_path / "labels.csv").write_text(f"query,title,label,{column}\nq,'@home,relevant,x\n")
+        assert [one.ad.title for one in Table(path, Layout()).all(ExpertLabel)] == [title]
+
+
+def test_a_pairs_labels_under_several_ids_stay_in_order(tmp_path):
+    (path := tmp_path / "labels.csv").write_text(
+        "event_id,query,title,label,source\n1,q,a,relevant,a\n2,q,a,relevant,b\n1,q,a,irrelevant,c\n"
+    )
+    assert [one.source for one in read_judged(Table(path, Layout()), "latest").labels] == ["a", "b", "c"]
+
+
 def test_judges_by_column():
     layout = Layout({"label": ["judge-a", "judge-b", "judge-c"]}, scale=Scale(**DIGITS))
     labels = [

@@ -21,7 +21,7 @@ from streamer.records.events import ExpertLabel
 from streamer.records.judges import agreement
 from streamer.records.parsing import graded
 from streamer.settings import Settings
-from tests.learning.test_join import CASES, SEEDS, decisions
+from tests.learning.test_join import CASES, NOW_MS, SEEDS, decisions, reused
 from tests.support.checks import conforms
 from tests.support.fakes import DIGITS, SimulatedLlm, ToyEngine, WordEmbedder, case, copy_of, shop
 
@@ -38,11 +38,15 @@ def said(time, source, what, number=0, **pair):
 def learned(batches, settings=VOTE):
     replica, log, ties = Replica(settings, 4, "generation"), [], []
     joiner = Joiner(replica, WordEmbedder(4), timedelta(days=7))
-    for batch in [SEEDS, *batches]:
-        merged = joiner.merge(batch, DecisionsInMemory(decisions()))
-        log += [Entry(len(log) + n, update.event_id, update.to_json()) for n, update in enumerate(merged.updates)]
-        ties += merged.ties
+
+    def append(updates):
+        log.extend([Entry(len(log) + n, update.event_id, update.to_json()) for n, update in enumerate(updates)])
         replica.apply(log)
+        return updates
+
+    for batch in [SEEDS, *batches]:
+        append(joiner.merge(batch, DecisionsInMemory(decisions())).updates)
+        ties += append(joiner.ties_to_review())
     replica.refit()
     return replica, log, ties
 
@@ -141,3 +145,19 @@ def test_the_grader_finds_the_penalised_optimum(size):
 
     fitted = np.array(Grader.fit(scale, rows, 20).weights)
     assert all(loss(fitted) <= loss(fitted + step) for step in 0.01 * np.vstack([np.eye(7), -np.eye(7)]))
+
+
+def test_ties_from_before_the_vote_was_turned_on_are_reviewed_too():
+    _, log, ties = learned([[said(1, "a", 3), said(2, "b", 0)]], Settings())
+    (voting := Replica(VOTE, 4, "generation")).apply(log)
+    assert (ties, [one.event_id for one in Joiner(voting, WordEmbedder(4), timedelta(days=7)).ties_to_review()]) == (
+        [],
+        ["e0"],
+    )
+
+
+def test_a_replay_passes_over_a_label_that_was_ambiguous():
+    replica, _, _ = learned([[said(NOW_MS + 90_000, "b", 3, query=CASES[0].event.query, ad=CASES[0].event.ad)]])
+    joiner, earlier = Joiner(replica, WordEmbedder(4), timedelta(days=7)), [said(NOW_MS + 60_000, "a", 0)]
+    assert joiner.merge_overwritten(earlier, DecisionsInMemory(decisions()))
+    assert not joiner.merge_overwritten(earlier, DecisionsInMemory([*decisions(), reused(30)]))

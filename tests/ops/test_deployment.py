@@ -32,7 +32,7 @@ def test_compose_accepts_the_files(override):
 
 
 def test_every_mounted_or_copied_path_exists():
-    mounted = [v.split(":")[0] for service in COMPOSE.values() for v in service["volumes"] if v.startswith(".")]
+    mounted = [v.split(":")[0] for service in COMPOSE.values() for v in service.get("volumes", ()) if v.startswith(".")]
     copied = [path for line in re.findall(r"^COPY (?!--from)(.*)", DOCKERFILE, re.M) for path in line.split()[:-1]]
     assert all((ROOT / path).exists() for path in mounted + copied)
     assert {f"!{path}" for path in copied} <= set((ROOT / ".dockerignore").read_text().split())

@@ -3,13 +3,18 @@ from collections import Counter
 import pytest
 
 from streamer.errors import Reject, Stop
+from streamer.records.events import ExpertLabel
 from streamer.records.judges import Vote, agreement, agreement_tallies, resolve
-from streamer.records.parsing import parse_label
+from streamer.records.parsing import decode, graded, validate
 from streamer.records.scale import Scale
 from streamer.settings import Settings
 from tests.support.fakes import DIGITS, ESCI
 
 SCALE = Scale(**DIGITS)
+
+
+def parse_label(raw, scale):
+    return validate(ExpertLabel, graded(decode(raw), scale))
 
 
 @pytest.mark.parametrize(
@@ -69,3 +74,13 @@ def test_a_label_follows_from_its_grade_and_an_unknown_one_lists_the_known():
 def test_a_producers_own_fields_of_these_names_still_do_no_harm(extra):
     label = parse_label(b'{"event_id": 1, "label": "relevant", %s}' % extra.encode(), Scale())
     assert (label.label, label.grade, label.reason, label.withdraw) == ("relevant", None, None, False)
+
+
+@pytest.mark.parametrize(
+    ("changed", "meant"), [('"label": "irrelevant", "grade": "3"', None), ('"label": "relevant", "grade": "0"', "0")]
+)
+def test_a_review_request_that_is_sent_back_gives_what_the_expert_changed(changed, meant):
+    request = (
+        b'{"event_id": 1, "grade_probabilities": {"3": 0.6, "2": 0.2, "1": 0.15, "0": 0.05}, %s}' % changed.encode()
+    )
+    assert (parse_label(request, SCALE).label, parse_label(request, SCALE).grade) == ("irrelevant", meant)

@@ -37,6 +37,8 @@ def _word_vector(word, dimension):
 class WordEmbedder:
     """Texts that share words are near each other."""
 
+    hardware = "cpu, in float64"
+
     def __init__(self, dimension=16, fingerprint="words"):
         self.dimension, self.fingerprint = dimension, fingerprint
 

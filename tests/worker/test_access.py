@@ -1,13 +1,25 @@
 """SASL over TLS against a broker that enforces ACLs. The ACLs granted are those in docs/operations.md."""
 
+import base64
+import json
+import os
 import subprocess
+import threading
+import time
+from collections import Counter
 
 import pytest
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
+from streamer.errors import Stop
 from streamer.kafka.local_broker import free_port
+from streamer.kafka.msk import token_callback
+from streamer.kafka.sender import Sender
+from streamer.kafka.topics import Topics
+from streamer.settings import Settings
 from tests.support.broker import LocalBroker
 from tests.support.cluster import Cluster, events
+from tests.support.waiting import until
 
 PASSWORD = "1e5"  # and not the number that it looks like
 ACLS = [
@@ -38,7 +50,12 @@ def secured(tmp_path_factory):
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
         "listener.security.protocol.map": "SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
         "inter.broker.listener.name": "SASL_SSL",
-        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+        "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,  # a session then ends with its token
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="admin";'
+        ),
         "sasl.mechanism.inter.broker.protocol": "PLAIN",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": (
             f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"
@@ -100,3 +117,44 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         worker.reaches("model_records", 1, state="rewarded")
         assert (len(cluster.decisions(5)), len(cluster.dead_letters(1))) == (5, 1)
         assert f'"{PASSWORD}"' not in worker.log
+
+
+def test_clients_that_stand_idle_renew_their_msk_tokens(secured, monkeypatch):
+    """This broker takes unsigned JWTs in place of AWS's tokens, and ends a session when its token expires."""
+    (address, tls), issued = secured, Counter()
+
+    def short_lived(region):
+        issued[threading.get_ident()] += 1
+        claims = {"alg": "none"}, {"sub": "admin", "iat": time.time() - 1, "exp": (expiry := time.time() + 3)}
+        parts = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in claims)
+        return ".".join([*parts, ""]), round(1000 * expiry)
+
+    monkeypatch.setattr("aws_msk_iam_sasl_signer.MSKAuthTokenProvider.generate_auth_token", short_lived)
+    given = {
+        "bootstrap_servers": address,
+        "aws_region": "eu-west-1",
+        "properties": {"ssl.ca.location": tls["ssl_ca_location"]},
+    }
+    topics = Topics(Settings(kafka=given))
+    topics.ensure(topics.events)
+    sender = Sender(topics.kafka, topics.events.name)
+    with topics.reading(topics.events, "idle") as reader:
+        until(lambda: sum(count >= 3 for count in issued.values()) >= 3, what="two renewals by each of three clients")
+        sender.send("key", b"after the first tokens have expired")
+        sender.flush()
+        assert [record.key for record in reader.read_to(topics.ends(topics.events))] == [b"key"]
+
+
+def test_awss_own_signer_gives_a_token_with_its_expiry_in_seconds(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with pytest.raises(Stop, match="AWS credentials"):
+        token_callback("eu-west-1", None)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    token, expiry = token_callback("eu-west-1", None)("")
+    assert b"kafka-cluster%3AConnect" in base64.urlsafe_b64decode(token + "==")
+    assert 0 < expiry - time.time() <= 900

@@ -8,7 +8,6 @@ from streamer.kafka.reader import Reader
 from streamer.kafka.writer import Writer
 from streamer.learning.updates import generation_of
 from streamer.records.pairs import Pair
-from streamer.records.scale import Scale
 from streamer.worker.generations import labels_group
 from tests.support.checks import conforms, headers
 from tests.support.cluster import Cluster, event
@@ -75,7 +74,7 @@ def test_labels_that_format_1_overwrote_come_back(cluster):
         event("e0", label=label, source=source) for label, source in (("relevant", "a"), ("irrelevant", "b"))
     )
     topics, pair = cluster.topics, Pair("query e0", "ad e0")
-    version = max(parse_labels(cluster.records(topics.labels, 2), Scale())[0])
+    version = max(parse_labels(cluster.records(topics.labels, 2), topics.inputs)[0])
     as_format_1_wrote_it = {
         "schema_version": 1,
         "generation": generation_of("words"),

@@ -20,10 +20,11 @@ NASTY = '<svg onload="document.title=1">=2+2'
 
 @pytest.fixture
 def requested(cluster):
+    """In the order that judge-a is shown them."""
     cases = [
-        case("e0", "kettle", NASTY),
-        case("e1", "007", "=lamp"),
-        case("e2", "hose", {"title": "Hose", "keywords": ["a", "b"]}),
+        case("e1", "kettle", NASTY),
+        case("e2", "007", "=lamp"),
+        case("e0", "hose", {"title": "Hose", "keywords": ["a", "b"]}),
     ]
     for one in ToyEngine(shop(10, "seed")).decide(cases, SimulatedLlm(lambda *_: 0.9)):
         cluster.send(cluster.topics.reviews, [one.model_dump(mode="json") | {"reason": "audit"}])
@@ -79,7 +80,7 @@ def test_the_page_needs_its_token_and_origin_and_hides_the_models_answer(cluster
             except urllib.error.HTTPError as error:
                 return error.code
 
-        answer = {"action": "answer", "id": "e0", "choice": "Exact"}
+        answer = {"action": "answer", "id": "e1", "choice": "Exact"}
         refused = {"Authorization": "Bearer guess"}, {"Origin": "http://other.example"}, {"Host": "other.example"}
         assert [post(answer, **headers) for headers in refused] == [403] * 3
         assert [post(body) for body in (answer | {"choice": "Fine"}, answer | {"choice": ""}, {"action": "other"})] == [
@@ -123,7 +124,7 @@ def test_a_judge_in_a_real_browser(cluster, requested, tmp_path):
             press("4", "kettle", 2)
     said = [(one["event_id"], one.get("grade"), one.get("reason"), one["source"]) for one in labels(cluster)]
     assert said == [
-        ("e1", "Substitute", "not a 1", "judge-a"),
-        ("e1", None, None, "judge-a"),
-        ("e1", "Irrelevant", None, "judge-a"),
+        ("e2", "Substitute", "not a 1", "judge-a"),
+        ("e2", None, None, "judge-a"),
+        ("e2", "Irrelevant", None, "judge-a"),
     ]

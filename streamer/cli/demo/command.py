@@ -76,7 +76,8 @@ def _split(table: Table) -> tuple[list[ExpertLabel], list[ExpertLabel]]:
 
 def _demo_settings(port: int, folder: Path) -> Mapping[str, str]:
     """Models and the policy may be chosen by the usual variables. Nothing points outside the demo."""
-    for name in [name for name in os.environ if name.upper().startswith(("STREAMER_KAFKA__", "STREAMER_INPUT__"))]:
+    outside = ("STREAMER_KAFKA", "STREAMER_INPUT", "STREAMER_REGISTRY")
+    for name in [name for name in os.environ if name.upper().startswith(outside)]:
         del os.environ[name]
     defaults = {
         "STREAMER_LLM__BACKEND": "local",

@@ -55,7 +55,7 @@ class ReviewServer(ThreadingHTTPServer):
 def review_server(settings: Settings, judge: str, port: int, token: str | None) -> Iterator[ReviewServer]:
     with ExitStack() as stack:
         topics = Topics(settings)
-        session = ReviewSession(settings, topics, ReviewRequests(topics, settings.scale, stack), judge)
+        session = ReviewSession(settings, topics, ReviewRequests(topics, stack), judge)
         try:
             server = stack.enter_context(ReviewServer(session, port, token or secrets.token_urlsafe(24)))
         except OSError as error:

@@ -8,6 +8,7 @@ from streamer.kafka.sender import Sender
 from streamer.kafka.topics import Topics
 from streamer.llm.prompt import wording_for
 from streamer.operations.review.requests import ReviewRequests
+from streamer.records.decisions import ReviewRequest
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS
 from streamer.records.parsing import encode, graded, validate
@@ -49,7 +50,8 @@ class ReviewSession:
         """A repeat, as from a second tab or a retried request, sends nothing."""
         with self._lock:
             self._requests.refresh()
-            for request in (one for one in self._requests.open(self._judge) if one.event_id == event_id):
+            request = self._request(event_id)
+            if self._judge not in self._requests.answers(event_id):
                 fields = request.model_dump(include={"event_id", "query", "ad", "locale", "decision_id"})
                 fields |= {
                     "grade" if self._settings.scale else "label": choice,
@@ -72,11 +74,14 @@ class ReviewSession:
                 self._move(event_id, -1)
             return self.state()
 
-    def _move(self, event_id: str, direction: int) -> None:
+    def _request(self, event_id: str) -> ReviewRequest:
         if event_id not in self._requests.requested:
             raise Reject("invalid", "no review of that event was requested")
+        return self._requests.requested[event_id].request
+
+    def _move(self, event_id: str, direction: int) -> None:
         self._moves += 1
-        self._places[event_id] = direction * self._moves
+        self._places[self._request(event_id).event_id] = direction * self._moves
 
     def _choices(self) -> list[dict[str, str | None]]:
         """A grade that is a digit has that key."""

@@ -23,7 +23,7 @@ def write_sheet(settings: Settings, out: Path, judge: str | None) -> int:
     if out.exists():
         raise Stop(f"{out} exists, and may hold answers that have not been sent. Choose another --out.")
     with ExitStack() as stack:
-        requests = ReviewRequests(Topics(settings), settings.scale, stack).open(judge)
+        requests = ReviewRequests(Topics(settings), stack).open(judge)
     names = (*_COLUMNS, "decision_id", REVIEW_COLUMN)
     rows = (
         event_row(one) | {"source": judge, "decision_id": one.decision_id, REVIEW_COLUMN: one.decided_at.isoformat()}

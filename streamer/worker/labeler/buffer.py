@@ -32,7 +32,7 @@ class Job:
     """The pipeline's thread sets `outcome` last, and after that leaves the job alone."""
 
     record: Incoming
-    request: Request | None = None  # None for a record that is no event
+    request: Request | None = None  # None for a record that is no event, or that waits for its schema
     finished_at: float = 0.0
     outcome: Decision | Reject | Tombstone | None = None
 

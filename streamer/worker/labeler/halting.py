@@ -47,7 +47,11 @@ class HaltRule:
         if len(unexplained) < WINDOW:
             return None
         last = unexplained[-1]
-        check = "input.topic and input.fields" if last.reason in _INPUT_REASONS else "the llm and prompt settings"
+        check = (
+            "input.topic, input.fields and registry.url"
+            if last.reason in _INPUT_REASONS
+            else "the llm and prompt settings"
+        )
         return (
             f"{WINDOW} events have failed, and none has been labelled with these settings ({last.reason}: {last}). "
             f"Check {check} and restart, {_WAY_OUT}"

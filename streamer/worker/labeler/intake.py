@@ -1,58 +1,42 @@
-"""Reads an input record as an event, also from a topic that has a shape of its own."""
+"""Turns input records into requests for the pipeline. Those whose schema cannot be had for now wait their turn."""
 
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Collection, Iterable
 
 from streamer.engine.pipeline import Request
 from streamer.errors import Reject
-from streamer.kafka.reader import Incoming
-from streamer.records.events import Event
-from streamer.records.parsing import decode, nest, validate, with_id
-from streamer.settings.sections import InputField
+from streamer.kafka.errors import RegistryDown
+from streamer.kafka.inputs import Inputs
 from streamer.worker.labeler.buffer import Job, Tombstone
 
-_KEY = "@key"
-_WHOLE = "@value"
+_RETRY_SECONDS = 1
 
 
-def job_for(record: Incoming, paths: Mapping[InputField, str]) -> Job:
-    """A record that is no event gives a job that has already finished."""
-    job = Job(record)
-    try:
-        if record.value is None:
-            job.finish(Tombstone())
-        else:
-            decision_id = f"{record.topic}:{record.partition}:{record.offset}"
-            job.request = Request(read_event(record, paths), decision_id, job.finish)
-    except Reject as error:
-        job.finish(error)
-    return job
+class Intake:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._waiting: list[Job] = []
+        self._next_try = 0.0
 
+    def requests(self, jobs: Iterable[Job]) -> list[Request]:
+        """A job whose record is no event is finished here."""
+        if self._waiting and time.monotonic() >= self._next_try:
+            jobs, self._waiting = [*self._waiting, *jobs], []
+            self._next_try = time.monotonic() + _RETRY_SECONDS
+        return [request for job in jobs if (request := self._open(job))]
 
-def read_event(record: Incoming, paths: Mapping[InputField, str]) -> Event:
-    fields = decode(record.value)
-    if not paths:
-        return validate(Event, fields)
-    mapped: dict[str, Any] = {name: _at(path, fields, record) for name, path in paths.items()}
-    kept = {name: fields[name] for name in Event.model_fields if name in fields}
-    if "title" in paths:
-        kept.pop("ad", None)
-    try:
-        return validate(Event, nest(kept | mapped) if "event_id" in paths else with_id(nest(kept | mapped)))
-    except Reject as error:
-        absent = [f"{paths[name]} (for {name})" for name in paths if mapped[name] is None]
-        raise Reject(error.reason, f"{error}. Not found: {', '.join(absent)}" if absent else str(error)) from None
+    def drop(self, partitions: Collection[int]) -> None:
+        self._waiting = [job for job in self._waiting if job.record.partition not in partitions]
 
-
-def _at(path: str, fields: dict[str, Any], record: Incoming) -> Any:
-    if path == _KEY:
-        return record.key.decode(errors="backslashreplace") if record.key else None
-    if path == _WHOLE:
-        return fields
-    value: Any = fields
-    for step in [path] if path in fields else path.split("."):
-        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value
+    def _open(self, job: Job) -> Request | None:
+        record = job.record
+        try:
+            if event := self._inputs.event(record):
+                job.request = Request(event, f"{record.topic}:{record.partition}:{record.offset}", job.finish)
+            else:
+                job.finish(Tombstone())
+        except Reject as error:
+            job.finish(error)
+        except RegistryDown:
+            self._waiting.append(job)
+        return job.request

@@ -14,7 +14,7 @@ import structlog
 from streamer.errors import Reject
 from streamer.kafka.clients import LABELERS
 from streamer.kafka.dead_letters import REDRIVEN, DeadLetters
-from streamer.kafka.errors import Redo, TooLarge
+from streamer.kafka.errors import Redo, RegistryDown, TooLarge
 from streamer.kafka.groups import GroupReader
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.topics import Topics
@@ -24,7 +24,7 @@ from streamer.settings import Settings
 from streamer.worker.follower import Follower
 from streamer.worker.labeler.buffer import EventBuffer, Job, Tombstone
 from streamer.worker.labeler.halting import KNOWN_GOOD_PREFIX, HaltRule
-from streamer.worker.labeler.intake import job_for
+from streamer.worker.labeler.intake import Intake
 from streamer.worker.labeler.progress import ProgressWatch, count_committed
 from streamer.worker.labeler.start import StartGate
 from streamer.worker.monitor import metrics
@@ -54,6 +54,7 @@ class Labeler(Role):
         self._pipeline = pipeline
         self._worker_id = worker_id
         self._buffer = EventBuffer(self.settings.worker.max_buffered)
+        self._intake = Intake(topics.inputs)
         self._dead_letters = DeadLetters(topics.dead_letters.name)
         self._summary = KeyValueTopic(topics, topics.summary)
         self._rule = HaltRule(settings, topics.events.name)
@@ -100,14 +101,14 @@ class Labeler(Role):
         return reason is not None
 
     def _turn(self, reader: GroupReader) -> None:
-        jobs = []
+        requests = self._intake.requests(())
         for record in reader.read(256, _POLL_SECONDS):
             if record.partition in self._buffer.by_partition:
-                jobs.append(job_for(record, self.settings.input.fields))
-                self._buffer.add(jobs[-1])
+                self._buffer.add(job := Job(record))
+                requests += self._intake.requests([job])
                 if self._throttle(reader):
                     break
-        if requests := [job.request for job in jobs if job.request]:
+        if requests:
             self._pipeline.submit(requests)
         if time.monotonic() >= self._next_commit:
             self._commit(reader)
@@ -143,6 +144,9 @@ class Labeler(Role):
         except TooLarge as error:
             self._dead_letters.shrink(error, [job.record for job in jobs if isinstance(job.outcome, Reject)])
             return
+        except RegistryDown:
+            self._next_commit = time.monotonic() + _REDO_SECONDS
+            return
         except Redo as error:
             self._redo_later(error)
             return
@@ -163,7 +167,9 @@ class Labeler(Role):
 
     def _output(self, job: Job) -> Iterator[Outgoing]:
         if isinstance(decision := job.outcome, Decision):
-            yield Outgoing(self.topics.decisions.name, decision.event_id.encode(), decision.to_json())
+            yield Outgoing(
+                self.topics.decisions.name, decision.event_id.encode(), self.topics.codec.write_decision(decision)
+            )
             if decision.review:
                 request = ReviewRequest(**dict(decision), reason=decision.review)
                 yield Outgoing(self.topics.reviews.name, decision.event_id.encode(), request.to_json())
@@ -197,6 +203,7 @@ class Labeler(Role):
 
     def _revoked(self, partitions: list[int]) -> None:
         self._buffer.close(partitions)
+        self._intake.drop(partitions)
         self._pipeline.stop_cancelled()
         self._failed_commits = 0  # commits are expected to fail during a rebalance
 

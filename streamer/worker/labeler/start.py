@@ -4,7 +4,9 @@ import time
 
 import structlog
 
+from streamer.kafka import labels
 from streamer.kafka.clients import LABELERS
+from streamer.kafka.labels import Offsets, committed_labels, label_ends
 from streamer.kafka.topics import Topics
 from streamer.records.pairs import LABELS
 from streamer.settings import Settings
@@ -21,7 +23,7 @@ class StartGate:
         self._needed = settings.selection.needed_per_label
         self._topics = topics
         self._follower = follower
-        self._seeds: dict[int, int] | None = None  # the ends of `expert-labels` to wait for
+        self._seeds: Offsets | None = None  # the ends of the labels' topics to wait for
         self._unread, self._moved_at = 0, 0.0
         self._log_end: int | None = None
 
@@ -44,11 +46,10 @@ class StartGate:
         topics = self._topics
         if self._seeds is None:
             is_new = not topics.committed(LABELERS, topics.events, topics.partitions(topics.events))
-            self._seeds = topics.ends(topics.labels) if is_new else {}
+            self._seeds = label_ends(topics) if is_new else {}
         if not self._seeds:
             return True
-        read = topics.committed(labels_group(self._follower.log_id), topics.labels, self._seeds)
-        unread = sum(max(0, end - read.get(partition, 0)) for partition, end in self._seeds.items())
+        unread = labels.unread(self._seeds, committed_labels(topics, labels_group(self._follower.log_id)))
         if unread != self._unread:
             self._unread, self._moved_at = unread, time.monotonic()
         if unread and time.monotonic() - self._moved_at > _PATIENCE_SECONDS:

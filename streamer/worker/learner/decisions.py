@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import structlog
 from cachetools import LRUCache
 
-from streamer.kafka.clients import Kafka
 from streamer.kafka.decisions import read_decision
 from streamer.kafka.fetcher import Fetcher
+from streamer.kafka.topics import Topics
 from streamer.learning.join import Candidate
 from streamer.learning.ledger import Ledger, Place
 from streamer.records.decisions import Decision
@@ -17,13 +17,13 @@ log = structlog.get_logger()
 
 
 class LoggedDecisions:
-    def __init__(self, kafka: Kafka, topic: str, ledger: Ledger) -> None:
+    def __init__(self, topics: Topics, ledger: Ledger) -> None:
         self._ledger = ledger
         # An id with thousands of decisions is read once, and not again for each of its labels.
         self._candidates: LRUCache[Place, Candidate] = LRUCache(100_000)
         self._decisions: LRUCache[Place, Decision] = LRUCache(1_024)
         self._places: dict[Candidate, Place] = {}  # of those offered since the last `load`
-        self._fetcher = Fetcher(kafka, topic)
+        self._fetcher, self._codec = Fetcher(topics.kafka, topics.decisions.name), topics.codec
 
     def candidates(self, event_ids: Collection[str]) -> list[Candidate]:
         return [found for found in self.at(self._ledger.find(event_ids)) if found.event_id in event_ids]
@@ -45,7 +45,7 @@ class LoggedDecisions:
         lost = len(places)
         for record in self._fetcher.fetch(places) if places else ():
             lost -= 1
-            if decision := read_decision(record):
+            if decision := read_decision(record, self._codec):
                 self._decisions[place := Place(record.partition, record.offset)] = decision
                 yield place, decision
         if lost:

@@ -9,7 +9,7 @@ from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.labels import parse_labels
 from streamer.kafka.reader import Reader
 from streamer.kafka.writer import Outgoing
-from streamer.learning.join import Joiner
+from streamer.learning.join import Decisions, Joiner
 from streamer.learning.updates import Update
 from streamer.worker.follower import Follower
 
@@ -20,14 +20,14 @@ class Replay:
     def __init__(self, follower: Follower, joiner: Joiner, merged: Mapping[int, int]) -> None:
         """`merged` are the offsets up to which learners have read the labels."""
         topics = follower.topics
-        self._joiner, self._scale, self._merged = joiner, follower.settings.scale, merged
+        self._joiner, self._inputs, self._merged = joiner, topics.inputs, merged
         self._summary, self._key = KeyValueTopic(topics, topics.summary), f"replayed/{follower.log_id}"
         self._reader = None
         if self._key not in self._summary.read():
             self._reader = Reader(topics.kafka, topics.labels.name, "replay")
             self._reader.start(list(merged), {})
 
-    def step(self) -> tuple[list[Update], list[Outgoing]]:
+    def step(self, decisions: Decisions) -> tuple[list[Update], list[Outgoing]]:
         """The records to log, and at the end the note."""
         if not self._reader:
             return [], []
@@ -35,8 +35,7 @@ class Replay:
             self.close()
             return [], [self._summary.entry(self._key)]
         records = (record for record in self._reader.read(_BATCH, 0) if record.offset < self._merged[record.partition])
-        labels, _ = parse_labels(records, self._scale)
-        return self._joiner.merge_overwritten([(label, version) for version, (label, _) in labels.items()]), []
+        return self._joiner.merge_overwritten(parse_labels(records, self._inputs).versioned, decisions), []
 
     def close(self) -> None:
         if self._reader:

@@ -12,7 +12,7 @@ from streamer.embedding.embedder import Embedder
 from streamer.evidence.database import is_corruption
 from streamer.kafka.clients import LEARNERS
 from streamer.kafka.dead_letters import DeadLetters
-from streamer.kafka.errors import Reconnect, Redo
+from streamer.kafka.errors import Reconnect, Redo, RegistryDown
 from streamer.kafka.groups import Election
 from streamer.kafka.topics import Topics
 from streamer.learning.ledger import discard
@@ -64,6 +64,8 @@ class Learner(Role):
             with ExitStack() as stack:
                 stack.callback(self._step_down)
                 self._learn(election, stack)
+        except RegistryDown:  # no other worker would fare better, so this one stays elected
+            self.stopping.wait(3)
         except Redo as error:
             raise Reconnect(str(error)) from None
         except sqlite3.DatabaseError as error:

@@ -23,8 +23,8 @@ from streamer.engine.review import tie_request
 from streamer.kafka.dead_letters import DeadLetters
 from streamer.kafka.errors import TooLarge
 from streamer.kafka.key_value import KeyValueTopic
-from streamer.kafka.labels import parse_labels
-from streamer.kafka.reader import Incoming, Progress, Reader
+from streamer.kafka.labels import LabelReader, label_ends, parse_labels
+from streamer.kafka.reader import Incoming, Progress
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.learning.join import Joiner
 from streamer.learning.ledger import Ledger, LedgerRow, Place
@@ -59,7 +59,6 @@ class Term:
         self._topics, self._follower = follower.topics, follower
         self._dead_letters, self._rehearsal, self._await_log = dead_letters, rehearsal, await_log
         self._window = timedelta(days=follower.settings.worker.join_window_days)
-        self._scale = follower.settings.scale
         self._joiner = Joiner(follower.replica, embedder, self._window)
         self._held: list[Incoming] = []  # labels that wait for the ledger to reach `_backlog`
         self._published: Model | None = None
@@ -71,24 +70,25 @@ class Term:
         self._await_log()
         identity = f"{self._follower.log_id} {topics.id(topics.decisions)}"
         self._ledger = ledger = stack.enter_context(closing(Ledger(ledger_path, identity, self._window)))
-        self._logged = stack.enter_context(closing(LoggedDecisions(topics.kafka, topics.decisions.name, ledger)))
+        self._logged = stack.enter_context(closing(LoggedDecisions(topics, ledger)))
         # What has aged out since this ledger was last used is no loss: other learners have read it.
         starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
         self._decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
-        committed = topics.committed(group, topics.labels, topics.partitions(topics.labels), stable=True)
-        self._labels = stack.enter_context(topics.reading(topics.labels, group, committed))
-        self._backlog, self._first_labels = topics.ends(topics.decisions), topics.ends(topics.labels)
-        self._replay = stack.enter_context(closing(Replay(self._follower, self._joiner, committed)))
+        self._labels = LabelReader(topics, group, stack)
+        self._backlog, self._first_labels = topics.ends(topics.decisions), label_ends(topics)
+        self._replay = stack.enter_context(
+            closing(Replay(self._follower, self._joiner, self._labels.starts[topics.labels.name]))
+        )
         self._rebuilding = stack.enter_context(ExitStack())
-        self._ahead: Reader | None = None
+        self._ahead: LabelReader | None = None
         if (behind := self.lags()["decisions"]) > _FAR_BEHIND:
             log.info("rebuilding the ledger. Labels are logged meanwhile, and their rewards follow", decisions=behind)
-            self._ahead = self._rebuilding.enter_context(topics.reading(topics.labels, group, committed))
+            self._ahead = LabelReader(topics, group, self._rebuilding)
 
     def turn(self) -> None:
         if self._ahead and self._log_ahead(self._ahead):
             return
-        if not self._held and (held := list(self._labels.read(_LABEL_BATCH, 0))):
+        if not self._held and (held := self._labels.read(_LABEL_BATCH, 0)):
             self._held, self._backlog = held, self._topics.ends(self._topics.decisions)
             self._decisions.start(list(self._backlog), {})
         wait = 0 if self._held and self._decisions.reached(self._backlog) else 0.05
@@ -101,14 +101,20 @@ class Term:
         self._merge(records, seen)
         if not self._held and len(records) < _LABEL_BATCH:
             self._write(self._rehearsal.step())
-            self._write(*self._replay.step())
+            self._write(*self._replay.step(self._logged))
+            self._request_reviews()
         if time.monotonic() > self._next_save:
             self._save()
+
+    def _request_reviews(self) -> None:
+        ties, topic = self._joiner.ties_to_review(), self._topics.reviews.name
+        self._write(ties, [Outgoing(topic, one.event_id.encode(), tie_request(one).to_json()) for one in ties])
+        metrics.review_requests.labels("tie").inc(len(ties))
 
     def _save(self) -> None:
         topics = self._topics
         # A backlog of labels may still need decisions that stream time has passed.
-        if not self._held and self._labels.reached(topics.ends(topics.labels)):
+        if not self._held and not self._labels.behind(label_ends(topics)):
             self._ledger.expire(now_ms=round(time.time() * 1000))
         self._ledger.commit()
         if (model := self._follower.replica.model) is not self._published:
@@ -116,7 +122,7 @@ class Term:
             self._writer.write(
                 [KeyValueTopic(topics, topics.summary).entry("model", **summary, written_at=time.time())]
             )
-        self._labels.start(topics.partitions(topics.labels), {})
+        self._labels.start_new_partitions()
         self._decisions.start(topics.partitions(topics.decisions), {})
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
@@ -126,48 +132,39 @@ class Term:
     def lags(self) -> dict[str, int]:
         """For any thread."""
         topics = self._topics
-        inputs = {"labels": (topics.labels, self._labels), "decisions": (topics.decisions, self._decisions)}
-        return {
-            name: sum(max(0, end - reader.positions.get(partition, 0)) for partition, end in topics.ends(topic).items())
-            for name, (topic, reader) in inputs.items()
-        }
-
-    def _log_ahead(self, reader: Reader) -> bool:
-        """Whether labels that were there at the start of the term are left. Those go before any decision."""
-        behind = not reader.reached(self._first_labels)
-        labels, _ = parse_labels(reader.read(_LABEL_BATCH, 0.1 * behind), self._scale)
-        self._write(
-            self._joiner.merge_early([(label, version) for version, (label, _) in labels.items()]) if labels else []
+        decisions = sum(
+            max(0, end - self._decisions.positions.get(p, 0)) for p, end in topics.ends(topics.decisions).items()
         )
+        return {"labels": self._labels.behind(label_ends(topics)), "decisions": decisions}
+
+    def _log_ahead(self, reader: LabelReader) -> bool:
+        """Whether labels that were there at the start of the term are left. Those go before any decision."""
+        behind = reader.behind(self._first_labels) > 0
+        labels = parse_labels(reader.read(_LABEL_BATCH, 0.1 * behind), self._topics.inputs).versioned
+        self._write(self._joiner.merge_early(labels) if labels else [])
         return behind
 
     def _merge(self, records: list[Incoming], seen: list[LedgerRow]) -> None:
-        labels, rejected = parse_labels(records, self._scale)
+        labels, rejected = parsed = parse_labels(records, self._topics.inputs)
+        tombstones = len(records) - len(labels) - len(rejected)
         labelled = self._follower.replica.records.get({row.event_id for row in seen})
         new = self._logged.at([row.place for row in seen if row.event_id in labelled])
-        updates, ambiguous, ties = self._joiner.merge(
-            [(label, v) for v, (label, _) in labels.items()], self._logged, new
-        )
+        updates, ambiguous = self._joiner.merge(parsed.versioned, self._logged, new)
         rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
-        requests = [
-            Outgoing(self._topics.reviews.name, one.event_id.encode(), one.to_json())
-            for one in filter(None, map(tie_request, ties))
-        ]
         progress = None
         if records or (not self._held and time.monotonic() > self._next_renewal):
             progress, self._next_renewal = (
-                self._labels.progress(self._labels.positions),
+                self._labels.progress(),
                 time.monotonic() + _RENEWAL_SECONDS,
             )
         try:
             letters = [self._dead_letters.letter(*rejection) for rejection in rejected]
-            self._write(updates, letters + requests, progress)
+            self._write(updates, letters, progress)
         except TooLarge as error:
             self._dead_letters.shrink(error, [record for record, _ in rejected])
             raise
         metrics.expert_labels.inc(len(labels) - len(ambiguous))
-        metrics.review_requests.labels("tie").inc(len(requests))
-        metrics.tombstones.labels("label").inc(sum(record.value is None for record in records))
+        metrics.tombstones.labels("label").inc(tombstones)
         for record, rejection in rejected:
             metrics.dead_letters.labels("label", rejection.reason).inc()
             log.warning("dead letter", topic=record.topic, partition=record.partition, offset=record.offset)

@@ -164,6 +164,7 @@ students_refused = _declare(
 
 # Kafka
 kafka_reachable = _declare(Gauge, "kafka_reachable", "0 while Kafka does not answer this worker.")
+registry_reachable = _declare(Gauge, "registry_reachable", "0 while records wait for the Schema Registry.")
 offsets_lost = _declare(Counter, "offsets_lost_total", "Offsets that aged out of a topic before they were read.")
 kafka_retries = _declare(
     Counter, "kafka_retries_total", "Writes redone and clients replaced.", kind=("redo", "reconnect")

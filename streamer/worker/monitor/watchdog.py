@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from streamer.kafka.errors import RequestFailed
+from streamer.kafka.errors import RegistryDown, RequestFailed
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.sender import Reporter
 from streamer.kafka.topics import Topics
@@ -34,6 +34,11 @@ class Watchdog:
         self._report_due = 0.0
         self._signed_off = False
         metrics.kafka_reachable.set_function(lambda: self._down_since is None)
+        metrics.registry_reachable.set_function(lambda: not self._registry_outage)
+
+    @property
+    def _registry_outage(self) -> str | None:
+        return registry.outage if (registry := self._topics.codec.registry) else None
 
     def check(self) -> None:
         started = time.monotonic()
@@ -52,6 +57,9 @@ class Watchdog:
         with suppress(RequestFailed):  # the next check reports a broker that is down
             for role in self._roles:
                 role.measure()
+        if (registry := self._topics.codec.registry) and registry.outage:
+            with suppress(RegistryDown):  # the record that met the outage may have gone to another worker
+                registry.check()
         if recreated := [name for name in ids if ids[name] != self._ids[name]]:
             self._ids = ids
             self._reconnect(f"{' and '.join(recreated)} was recreated")
@@ -59,6 +67,8 @@ class Watchdog:
 
     def problems(self) -> list[Problem]:
         found = [problem for role in self._roles for problem in role.problems()]
+        if outage := self._registry_outage:
+            found = [Problem("registry_outage", outage), *(one for one in found if not one.restart_may_help)]
         if self._down_since is None:
             return found
         down = Problem("kafka_outage", "Kafka does not answer. Bring it back, and the worker resumes by itself")
@@ -70,7 +80,7 @@ class Watchdog:
 
     def _topic_ids(self) -> dict[str, str]:
         topics = self._topics
-        return topics.ids(topics.events, topics.labels, topics.decisions, topics.dead_letters, topics.reviews)
+        return topics.ids(topics.events, *topics.label_sources, topics.decisions, topics.dead_letters, topics.reviews)
 
     def _reconnect(self, cause: str) -> None:
         self._reporter = None

@@ -83,7 +83,7 @@ class Trainer(Role):
         self._supervisor = Supervisor(self.settings, self._follower.replica.generation, last, student)
         self._work: Future[Product] | None = None
         self._written: Certificate | None = None
-        self._next_renewal = self._next_task = 0.0
+        self._next_renewal = self._next_training = 0.0
 
     def _await_topic(self) -> None:
         end = self.topics.ends(self.topics.students, settled=False)[0]
@@ -95,7 +95,7 @@ class Trainer(Role):
         """`history` is where the partitions ended when the term began."""
         records = list(reader.read(500, 0.1))
         for record in records:
-            if decision := read_decision(record):
+            if decision := read_decision(record, self.topics.codec):
                 is_old = record.offset < history.get(record.partition, 0)
                 (self._supervisor.remember if is_old else self._supervisor.observe)(decision)
         if reader.reached(history):
@@ -107,7 +107,8 @@ class Trainer(Role):
         if self._work and self._work.done():
             work, self._work = self._work, None
             self._finish(work)
-        if not self._work and time.monotonic() >= self._next_task and (task := self._supervisor.task(time.time())):
+        may_train = time.monotonic() >= self._next_training  # meanwhile, the last student is still assessed
+        if not self._work and (task := self._supervisor.task(time.time(), may_train=may_train)):
             term_over = self._term_over
 
             def on_step(done: int, total: int) -> None:
@@ -121,11 +122,12 @@ class Trainer(Role):
     def _finish(self, work: Future[Product]) -> None:
         if error := work.exception():  # such as a GPU out of memory, which must not end a worker that also labels
             cause = str(error) if isinstance(error, Stop) else type(error).__name__
-            self._failure, self._next_task = f"training failed: {cause}", time.monotonic() + _RETRY_SECONDS
+            self._failure, self._next_training = f"training failed: {cause}", time.monotonic() + _RETRY_SECONDS
             log.error(self._failure)
             return
         self._supervisor.finish(work.result(), time.time())
-        self._failure, self._packed = None, work.result().packed or self._packed
+        if packed := work.result().packed:
+            self._failure, self._packed = None, packed
 
     def _certify(self, certificate: Certificate, reader: Reader) -> None:
         if certificate.student and self._packed and self._students.published.intact != certificate.student:

@@ -1,0 +1,108 @@
+"""`streamer measure`"""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Column
+from rich.table import Table as Grid
+
+from streamer.cli.common import (
+    ColumnOptions,
+    Config,
+    DateFormat,
+    Encoding,
+    Json,
+    LabelValues,
+    Sheet,
+    Since,
+    Until,
+    layout_of,
+    print_json,
+    printable,
+    start,
+    stdout,
+    warn,
+)
+from streamer.errors import counted
+from streamer.records.period import Period
+
+_MOST_PRINTED = 200
+
+
+def measure(
+    file: Annotated[
+        Path | None,
+        typer.Argument(exists=True, dir_okay=False, help="The output of `label`.", show_default="labeled-events"),
+    ] = None,
+    audit: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Experts' labels for a random sample of its rows.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(help="A column, or a path in metadata. A date's may end in :day, :week or :month.")
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(help="Such as impressions or spend: a column, or a path in metadata.")
+    ] = None,
+    compare: Annotated[tuple[str, str] | None, typer.Option(metavar="A B", help="Two segments of --by.")] = None,
+    draw: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, help="Write a sheet of so many rows to audit.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of that draw.")] = 0,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="An .html page; or with --draw, the sheet.")] = None,
+    since: Since = None,
+    until: Until = None,
+    json: Json = False,
+    column: ColumnOptions = None,
+    label_value: LabelValues = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+    config: Config = None,
+) -> None:
+    """Estimate the share of irrelevant ads, overall and by segment, corrected by experts' audits."""
+    for is_wrong, rule in (
+        (not file and (audit or draw), "--audit and --draw need a FILE. A deployment draws its own audits."),
+        (file and (since or until), "--since and --until are for a deployment, with no FILE."),
+        (draw and (audit or not out), "--draw needs --out for its sheet, and no --audit."),
+        (out and not draw and out.suffix.lower() != ".html", "--out must end in .html."),
+        (compare and not by, "--compare needs --by."),
+    ):
+        if is_wrong:
+            raise typer.BadParameter(rule)
+    settings = start(config)
+    from streamer.operations.measure import page
+    from streamer.operations.measure.from_file import LabelledFile
+    from streamer.operations.measure.population import Question
+
+    question, layout = (
+        Question(by, weight, compare, date_format),
+        layout_of(settings, column, label_value, encoding, date_format, sheet),
+    )
+    if file and draw and out:
+        rows = counted(LabelledFile(settings, file, layout, question).draw(draw, out, seed), "row")
+        stdout.print(f"Wrote {rows} to {out}. Have experts fill in `label`, and give it as --audit.", soft_wrap=True)
+        return
+    if file:
+        population = LabelledFile(settings, file, layout, question).measure(audit)
+    else:
+        from streamer.operations.measure.from_kafka import measure_deployment
+
+        population = measure_deployment(settings, question, Period.of(since, until))
+    figures = population.figures()
+    warn(population.notes)
+    if out:
+        page.write_page(out, figures)
+    if json:
+        print_json(figures)
+        return
+    grid = Grid(
+        page.HEADINGS[0], *(Column(heading, justify="right") for heading in page.HEADINGS[1:]), box=None, pad_edge=False
+    )
+    for row in islice(page.table_rows(figures), 1 + _MOST_PRINTED):
+        grid.add_row(*map(printable, row))
+    stdout.print(grid)
+    if (more := len(figures["segments"]) - _MOST_PRINTED) > 0:
+        stdout.print(f"And {counted(more, 'segment')} more, which --json and --out have.")
+    stdout.print("", *map(printable, page.sentences(figures)), sep="\n", soft_wrap=True)

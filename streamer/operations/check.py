@@ -1,0 +1,156 @@
+"""Tries everything that a worker will need, and writes nothing."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from streamer.embedding.embedder import make_embedder
+from streamer.errors import Reject, Stop, counted
+from streamer.kafka.errors import Reconnect, RequestFailed
+from streamer.kafka.reader import Incoming
+from streamer.kafka.topic_checks import MISSING, topic_warnings
+from streamer.kafka.topics import Topic, Topics
+from streamer.llm.backend import make_backend
+from streamer.llm.caller import NO_PROBABILITIES, Caller
+from streamer.llm.cost import estimate
+from streamer.llm.known_good import KnownGood
+from streamer.records.events import Event, ExpertLabel
+from streamer.records.pairs import LABELS, JudgedPair, Pair
+from streamer.settings import Settings
+from streamer.student import network
+from streamer.worker.generations import newest_log
+
+_LATEST = 100  # records of each input topic
+_DAY = timedelta(days=1)
+_SHORTEST_SPAN_SECONDS = 60
+
+
+class Finding(NamedTuple):
+    subject: str
+    state: Literal["ok", "note", "failed"]
+    text: str
+
+
+Said = Iterator[tuple[Literal["ok", "note", "failed"], str]]
+
+
+class Check:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pairs: list[Pair] = []
+
+    def findings(self) -> Iterator[Finding]:
+        """One failure hides no other, unless that other needs Kafka."""
+        yield from (reached := list(_attempt("Kafka", self._kafka)))
+        if has_kafka := reached[-1].state == "ok":
+            steps = {"registry": self._registry, "topics": self._topic_settings, "input": self._input}
+            for subject, step in steps.items():
+                yield from _attempt(subject, step)
+        yield from _attempt("LLM", self._llm)
+        yield from _attempt("models", self._models)
+        if has_kafka:
+            yield from _attempt("a day", self._cost)
+
+    def _kafka(self) -> Said:
+        self._topics = Topics(self._settings)
+        brokers = counted(len(self._topics.metadata().brokers), "broker")
+        yield "ok", f"{brokers} at {self._settings.kafka.bootstrap_servers}"
+
+    def _registry(self) -> Said:
+        if registry := self._topics.codec.registry:
+            registry.check()
+            yield "ok", "it answers"
+
+    def _topic_settings(self) -> Said:
+        topics, given, existing = self._topics, self._settings.input, self._topics.existing()
+        warnings = [one for one in topic_warnings(topics, self._settings, newest_log(topics)) if MISSING not in one]
+        yield from (("note" if "unchecked" in warning else "failed", warning) for warning in warnings)
+        for setting, name in (("input.topic", given.topic), ("input.label_topic", given.label_topic)):
+            if name and name not in existing:
+                yield "failed", f"{name} {MISSING} Correct {setting}, or grant Read on it"
+        if missing := [topic.name for topic in topics.all if topic.name not in existing and topic.name != given.topic]:
+            yield "note", f"the worker will create {', '.join(missing)}. If it may not, docs/operations.md lists them"
+        elif not warnings:
+            yield "ok", "their settings are safe"
+
+    def _input(self) -> Said:
+        topics, existing = self._topics, self._topics.existing()
+        if topics.events.name in existing:
+            yield from self._parse(topics.events, topics.inputs.event, "input.fields")
+        for topic in (topic for topic in topics.their_labels if topic.name in existing):
+            yield from self._parse(topic, topics.inputs.label, "input.label_fields")
+
+    def _parse(self, topic: Topic, read: Callable[[Incoming], Event | ExpertLabel | None], setting: str) -> Said:
+        topics, formats, problems = self._topics, Counter[str](), Counter[str]()
+        starts, ends = topics.starts(topic), topics.ends(topic)
+        offsets = {
+            partition: max(starts[partition], end - max(2, _LATEST // len(ends))) for partition, end in ends.items()
+        }
+        with topics.reading(topic, "check", offsets) as reader:
+            for record in reader.read_to(ends):
+                try:
+                    if parsed := read(record):
+                        formats[topics.codec.format_of(record.value)] += 1
+                        self._pairs += [parsed.pair] if parsed.pair else []
+                except Reject as error:
+                    problems[str(error)] += 1
+        if formats:
+            yield (
+                "ok",
+                f"the latest of {topic.name}: {', '.join(f'{n} as {name}' for name, n in formats.most_common())}",
+            )
+        for problem, count in problems.most_common(3):
+            yield "failed", f"{count} of the latest in {topic.name} would be dead letters: {problem}. See {setting}"
+        if not formats and not problems:
+            yield "note", f"{topic.name} has no records to try"
+
+    def _llm(self) -> Said:
+        async def ask() -> float | None:
+            async with aclosing(make_backend(self._settings)) as backend:
+                self._shutdown = await backend.shutdown_date()
+                return (
+                    await Caller(backend, self._settings, patience=0).ask(KnownGood(self._settings).probe(0))
+                ).probability
+
+        name, probability = self._settings.llm.model_name, asyncio.run(ask())
+        yield ("failed", NO_PROBABILITIES) if probability is None else ("ok", f"{name} answers, with probabilities")
+        if self._shutdown:
+            yield "note", f"the server will withdraw {name} on {self._shutdown}"
+
+    def _models(self) -> Said:
+        yield "ok", f"{self._settings.embedder.model} embeds on {make_embedder(self._settings.embedder).hardware}"
+        if self._settings.trains_student:
+            network.make_architecture(self._settings).fetch()
+            yield "ok", f"{self._settings.student.model} loads, for the student"
+
+    def _cost(self) -> Said:
+        if not self._pairs or not (events := self._events_a_day()):
+            yield "note", "no events have come in the last day, so there is no rate to price"
+            return
+        judged = [JudgedPair(pair, label) for pair in self._pairs * 3 for label in LABELS]
+        yield "ok", f"at most {estimate(self._settings, self._pairs, judged, events)}. Repeats and a student cost less"
+
+    def _events_a_day(self) -> int:
+        """From the last day's records, or from all of them if the topic is younger."""
+        topics, topic = self._topics, self._topics.events
+        firsts, ends = topics.first_since(topic, datetime.now(UTC) - _DAY), topics.ends(topic)
+        count, seconds = sum(end - firsts[partition] for partition, end in ends.items()), _DAY.total_seconds()
+        if count and firsts == topics.starts(topic):
+            with topics.reading(topic, "check", firsts) as reader:
+                times = [
+                    record.timestamp_ms
+                    for record in reader.read_to({p: min(ends[p], at + 1) for p, at in firsts.items()})
+                ]
+            seconds = max(_SHORTEST_SPAN_SECONDS, time.time() - min(times) / 1000) if times else seconds
+        return round(count * _DAY.total_seconds() / seconds)
+
+
+def _attempt(subject: str, step: Callable[[], Said]) -> Iterator[Finding]:
+    try:
+        yield from (Finding(subject, *said) for said in step())
+    except (Stop, Reject, Reconnect, RequestFailed) as error:
+        yield Finding(subject, "failed", str(error).partition(" Then run this again")[0])

@@ -1,0 +1,140 @@
+import csv
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from streamer.errors import Stop
+from streamer.operations.measure.estimator import Audits, estimate
+from tests.support.audits import MODELS, SHARES, coverage
+from tests.support.fakes import read_csv
+
+
+@pytest.mark.parametrize("weights", [None, "drawn", "uniform"])
+@pytest.mark.parametrize("audits", [30, 1_000])
+@pytest.mark.parametrize("share", SHARES)
+@pytest.mark.parametrize("model", MODELS)
+def test_intervals_cover_the_truth(model, share, audits, weights):
+    assert coverage(model, share, audits, weights) >= 0.93
+
+
+def test_the_estimate_is_a_least_squares_prediction_at_the_mean():
+    rng = np.random.default_rng(0)
+    truths = 1.0 * (rng.random(400) < (predicted := rng.random(400)))
+    found = estimate(0.47, Audits(truths, predicted, np.ones(400)))
+    assert found.share == pytest.approx(np.polyval(np.polyfit(predicted, truths, 1), 0.47))
+    assert found.worth == pytest.approx(
+        400 / (1 - np.corrcoef(predicted, truths)[0, 1] ** 2), rel=0.08
+    )  # less the errors that it assumes
+
+
+def save(name, rows):
+    with Path(name).open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+@pytest.fixture
+def truths(offline):
+    """The model is far too lenient. Half of the north's ads are irrelevant, and a tenth of the south's."""
+    rng, rows, irrelevant = random.Random(0), [], {}
+    for n in range(4_000):
+        market = "<tiny>" if n < 3 else ("north", "south")[n % 2]
+        irrelevant[f"ad {n}"] = bad = rng.random() < (0.5 if market == "north" else 0.1)
+        row = {
+            "event_id": n,
+            "query": f"query {n % 50}",
+            "title": f"ad {n}",
+            "Market": market,
+            "spend": 1 + 99 * (n % 2),
+        }
+        own = {"streamer_probability": 1 - rng.uniform(0, 0.1) - 0.1 * bad, "decided_by": "llm"}
+        rows.append(row | {"probability": "theirs", "day": f"2026-01-{1 + n % 14:02}"} | own)
+    save("labelled.csv", rows)
+    return irrelevant
+
+
+def answer(rows, truths):
+    save("audit.csv", [row | {"label": "irrelevant" if truths[row["title"]] else "relevant"} for row in rows])
+
+
+def measured(offline, *options):
+    said = offline("measure", "labelled.csv", "--json", *options)
+    return json.loads(said[said.index("{") :])
+
+
+def test_with_no_audit_the_figure_is_the_models_own_and_says_so(offline, truths):
+    overall = measured(offline)["overall"]
+    assert (overall["irrelevant"], overall["low"], overall["audited"]) == (pytest.approx(0.08, abs=0.01), None, 0)
+    assert "uncorrected" in offline("measure", "labelled.csv")
+    assert list(measured(offline, "--by", "day:week")["segments"]) == ["2026-W01", "2026-W02", "2026-W03"]
+
+
+def test_an_audit_corrects_it_however_its_rows_are_named(offline, truths):
+    sample, found = random.Random(1).sample(read_csv("labelled.csv")[3:], 300), []
+    for columns in (["event_id", "query", "title"], ["query", "title"]):
+        answer([{name: row[name] for name in columns} for row in sample], truths)
+        found.append(measured(offline, "--audit", "audit.csv", "--by", "market", "--compare", "south", "north"))
+    save(
+        "audit.csv",
+        [{"event_id": a["event_id"], "label": b["label"]} for a, b in zip(sample, read_csv("audit.csv"), strict=True)],
+    )
+    figures = measured(
+        offline, "--audit", "audit.csv", "--by", "market", "--compare", "south", "north", "--out", "page.html"
+    )
+    assert found == [figures, figures]
+    overall, tiny = figures["overall"], figures["segments"]["<tiny>"]
+    assert overall["low"] < np.mean(list(truths.values())) < overall["high"] < overall["low"] + 0.07
+    assert (overall["audited"], overall["audits_alone"] > 600) == (300, True)
+    assert (tiny["low"], tiny["high"]) == (0, 1)
+    assert 0.25 < figures["comparison"]["low"] < 0.4 < figures["comparison"]["high"]
+    assert "<td>&lt;tiny&gt;</td>" in Path("page.html").read_text()
+
+
+def test_a_sheet_is_drawn_by_weight_and_taken_back(offline, truths):
+    offline("measure", "labelled.csv", "--draw", 400, "--weight", "spend", "--out", "sheet.csv")
+    sheet = read_csv("sheet.csv")
+    assert sum(int(row["audit_draws"]) for row in sheet) == 400
+    assert not any("probability" in name for name in sheet[0])
+    answer(sheet, truths)
+    overall = measured(offline, "--audit", "audit.csv", "--weight", "spend")["overall"]
+    truth = np.average(list(truths.values()), weights=[1, 100] * 2_000)
+    assert overall["low"] < truth < overall["high"] < overall["low"] + 0.07
+    with pytest.raises(Stop, match="give --weight 'spend'"):
+        offline("measure", "labelled.csv", "--audit", "audit.csv")
+
+
+def test_repeated_texts_count_once_for_each_audit_and_experts_rows_are_known(offline):
+    row = {"query": "q", "title": "same", "probability": 0.9, "decided_by": "cache"}
+    save("labelled.csv", [row] * 50 + [row | {"title": "judged", "probability": 0, "decided_by": "expert"}] * 50)
+    given = [
+        ("same", "a", "relevant"),
+        ("same", "b", "relevant"),
+        ("same", "a", "relevant"),
+        ("judged", "a", "irrelevant"),
+        ("same", "a", ""),
+    ]
+    save(
+        "audit.csv",
+        [{"query": "Q", "title": title, "source": source, "label": label} for title, source, label in given],
+    )
+    figures = measured(offline, "--audit", "audit.csv")
+    assert (figures["overall"]["audited"], figures["unanswered_audits"]) == (2, 1)
+    assert figures["overall"]["irrelevant"] == figures["overall"]["low"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--by", "campaign"], "no column 'campaign'"),
+        (["--weight", "market"], "no plain number"),
+        (["--by", "market:week"], "cannot read"),
+        (["--by", "market", "--compare", "north", "east"], "no segment 'east'"),
+    ],
+)
+def test_a_wrong_column_is_named(offline, truths, options, said):
+    with pytest.raises(Stop, match=said):
+        offline("measure", "labelled.csv", *options)
