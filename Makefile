@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/streamer demo $(ARGS)
 
+# The tests start some 200 processes, which would each compile the source where bytecode is not kept.
 test: install
+	$(BIN)/python -m compileall -q streamer tests/support
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: install

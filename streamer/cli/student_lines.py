@@ -6,7 +6,6 @@ from datetime import timedelta
 from typing import Any
 
 from streamer.llm.cost import money
-from streamer.student.certificate import CERTIFICATE_SECONDS
 
 _KINDS = {"met": "queries that it has met", "new": "new queries"}
 
@@ -18,7 +17,7 @@ def student_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     age = timedelta(seconds=max(0, round(time.time() - figures["trained_at"])))
     kinds = " and ".join(_KINDS[kind] for kind in figures["certified"])
     state = f"certified for {kinds}" if kinds else "waiting for more checks" if figures["promise"] else "only watching"
-    if time.time() - figures["written_at"] > CERTIFICATE_SECONDS:
+    if time.time() > figures["expires_at"]:
         state = "not in use: no trainer is running"
     yield "student", f"{figures['version']}, trained {age} ago, {state}"
     if figures["promise"]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import log_softmax
 
 from streamer.embedding.vectors import Floats
@@ -64,7 +64,7 @@ class Grader:
             gradient = np.einsum("rg,rgw->w", np.exp(logs) - truths, designs) + penalties * change
             return float(-logs[truths].sum() + penalties @ change**2 / 2), gradient
 
-        return cls(scale, tuple(minimize(loss, prior, jac=True, method="L-BFGS-B").x.tolist()))
+        return cls(scale, tuple(scipy.optimize.minimize(loss, prior, jac=True, method="L-BFGS-B").x.tolist()))
 
     def odds(self, evidence: Evidence, answer: Answer | None) -> Grades:
         """Their ratios count, and only within a side."""

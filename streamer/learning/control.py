@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from scipy.optimize import brentq
+import scipy
 from scipy.special import betaln, xlogy
 
 from streamer.learning.reward import skip_reason
@@ -50,8 +50,8 @@ class Arm(NamedTuple):
             likelihood = xlogy(right, rate) + xlogy(wrong, 1 - rate) - betaln(right + 1, wrong + 1)
             return math.exp(likelihood) - error
 
-        low = brentq(plausibility, 0, self.accuracy) if right else 0
-        return low, brentq(plausibility, self.accuracy, 1) if wrong else 1
+        low = scipy.optimize.brentq(plausibility, 0, self.accuracy) if right else 0
+        return low, scipy.optimize.brentq(plausibility, self.accuracy, 1) if wrong else 1
 
 
 def tallies(update: Update) -> list[str]:

@@ -2,10 +2,9 @@
 
 import random
 from collections.abc import Sequence
+from decimal import Decimal
 from statistics import fmean
 from typing import NamedTuple
-
-import numpy as np
 
 from streamer.errors import Usage
 from streamer.llm.budget import Budget
@@ -30,8 +29,8 @@ class Cost(NamedTuple):
 
 
 def money(amount: float) -> str:
-    """In the currency of the prices, with at least two digits that are not 0."""
-    return f"{amount:,.2f}" if amount >= 0.1 or not amount else np.format_float_positional(amount, 2, fractional=False)
+    """In the currency of the prices, with at least two significant digits."""
+    return f"{amount:,.2f}" if amount >= 0.1 or not amount else f"{Decimal(f'{amount:.2g}'):f}"
 
 
 def sample_prompts(settings: Settings, pairs: Sequence[Pair], judged: Sequence[JudgedPair]) -> list[Prompt]:

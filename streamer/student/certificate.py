@@ -80,5 +80,5 @@ class Certificate(Record):
             "would_save": self.assessment.forecast,
             "check_chance": self.check_chance,
             "alarms": self.alarms,
-            "written_at": self.written_at,
+            "expires_at": self.written_at + CERTIFICATE_SECONDS,
         }

@@ -65,9 +65,7 @@ class CrossEncoders:
 
     def _loss(self, logits: torch.Tensor, examples: Sequence[Example]) -> torch.Tensor:
         unknown = (0.0,) * len(self._grades)
-        wanted = torch.tensor(
-            [(one.weight, one.target, *(one.grades or unknown)) for one in examples], device=self._device
-        )
+        wanted = logits.new_tensor([(one.weight, one.target, *(one.grades or unknown)) for one in examples])
         losses = torch.nn.functional.binary_cross_entropy_with_logits(logits[:, 0], wanted[:, 1], reduction="none")
         return (wanted[:, 0] * (losses - (wanted[:, 2:] * logits[:, 1:].log_softmax(1)).sum(1))).mean()
 

@@ -251,7 +251,7 @@ def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_ove
     text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
     labels, (note,) = read_judged(table(text), "latest")
     assert ([(one.ad.title, one.label) for one in labels], "1 row " in note) == (
-        [("a", "irrelevant"), ("b", "relevant")],
+        [("b", "relevant"), ("a", "irrelevant")],
         True,
     )
 

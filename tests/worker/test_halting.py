@@ -42,7 +42,7 @@ def test_bursts_pass_a_worker_that_has_labelled_even_after_a_restart_and_wrong_f
     cluster.send_events(events(500))
     wrong = cluster.start(input__fields__query="no.such.path")
     wrong.reaches("halted", 1)
-    assert "Check input.topic and input.fields" in wrong.get("/readyz")[1]
+    assert "Check input.topic, input.fields" in wrong.get("/readyz")[1]
     assert len(cluster.dead_letters()) < 700
 
 

@@ -118,14 +118,15 @@ def test_retract_leaves_theta_as_a_direct_solve_over_the_rest(cluster):
 
     batch = "retract", "--source", "bad", "--since", "2025-03-02", "--until", "2025-03-03"
     planned = run(cluster, *batch, "--dry-run", "--json")
-    assert (planned["event_ids"], planned["had_overwritten"]) == (["e3", "e4", "e5", "e6"], ["e3"])
+    assert (planned["event_ids"], planned["had_overwritten"]) == (["e3", "e4", "e5", "e6", "e7"], ["e3"])
+    assert planned["still_labelled"] == ["e3", "e7"]
     assert len(cluster.records(cluster.topics.labels)) == 32
-    assert "Retracted 4" in run(cluster, *batch)
+    assert "Retracted 5" in run(cluster, *batch)
     assert "Retracted 1" in run(cluster, "retract", "--id", "e0", "--id", "e4")
-    worker.reaches("model_records", 5, state="retracted")
+    worker.reaches("model_records", 4, state="retracted")
 
-    assert (worker.metric("pool_size"), worker.metric("model_records", state="rewarded")) == (25, 5)
-    rest = [record for key, record in cluster.model_log().items() if key in ("e1", "e2", "e7", "e8", "e9")]
+    assert (worker.metric("pool_size"), worker.metric("model_records", state="rewarded")) == (26, 6)
+    rest = [record for key, record in cluster.model_log().items() if key in ("e1", "e2", "e3", "e7", "e8", "e9")]
     theta = direct_theta(rest, 16, cluster.settings.bandit)
     assert worker.metric("model_theta_norm") == pytest.approx(np.linalg.norm(theta), rel=1e-9)
     assert "say which labels" in cluster.command("retract").stderr
