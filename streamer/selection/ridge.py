@@ -17,6 +17,7 @@ from streamer.embedding.vectors import Floats, snap
 from streamer.settings.sections import Reward
 
 REWARDS: tuple[Reward, ...] = get_args(Reward)
+_STRIP = 128  # features. Common embedders have a multiple of it
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,19 @@ class Fit:
 
     def confidence(self, features: Floats) -> Floats:
         """√(xᵀA⁻¹x) for each row."""
-        widths: Floats = np.linalg.norm(self._whitening @ features.T.astype(np.float32), axis=0)
+        features, whitened = features.astype(np.float32, copy=False), np.zeros(features.shape, np.float32)
+        for first, strip in self._whitening.items():
+            columns = features[:, first : first + _STRIP]
+            # A pair's candidates all have the same state, so one row stands for them there.
+            whitened[:, first:] += (columns[:1] if (columns == columns[:1]).all() else columns) @ strip
+        widths: Floats = np.sqrt(np.vecdot(whitened, whitened))
         return widths
 
     @cached_property
-    def _whitening(self) -> Floats:
-        """The factor's inverse. A product with it is faster than a triangular solve, and lets other threads run."""
-        inverse: Floats = strtri(self.factor, lower=True)[0]
-        return inverse
+    def _whitening(self) -> dict[int, Floats]:
+        """The factor's inverse, transposed, in strips that leave out its zeros. Unlike a solve, it frees the GIL."""
+        inverse = strtri(self.factor, lower=True)[0].T
+        return {first: inverse[first : first + _STRIP, first:].copy() for first in range(0, len(inverse), _STRIP)}
 
 
 class Ridge:

@@ -32,6 +32,18 @@ def test_the_joint_fit_and_its_confidence_equal_least_squares_on_augmented_rows(
     assert fit.confidence(probes) == pytest.approx([np.sqrt(x @ inverse @ x) for x in probes], rel=1e-5)
 
 
+def test_confidence_is_the_same_for_many_features_and_for_rows_that_share_their_state():
+    features = Features(150)
+    rows, rewards = sample(90, features.size)
+    ridge = Ridge(features.size)
+    ridge.add(rows, rewards, np.ones(90))
+    fit = features.fit(ridge.sums, 90, BanditSettings(**dict.fromkeys(LAMBDAS, 2)))
+    probes, _ = sample(5, features.size, seed=1)
+    probes[:, features.state] = probes[0, features.state]
+    inverse = np.linalg.inv(2 * np.eye(features.size) + rows.T @ rows)
+    assert fit.confidence(probes) == pytest.approx([np.sqrt(x @ inverse @ x) for x in probes], rel=1e-5)
+
+
 def test_the_block_fit_is_three_separate_regressions():
     features = Features(4)
     rows, rewards = sample(90, features.size)
