@@ -48,6 +48,9 @@ def delimited_rows(file: TextIO, layout: Layout) -> Iterator[RawRow]:
             continue
         if has_header and (cells == header or line == place + 1):  # joined files repeat it
             continue
+        if len(cells) == len(names):  # nearly always, and in half the time
+            yield RawRow(line, dict(zip(names, cells, strict=False)), undecoded(cells))
+            continue
         named, extra = dict(zip_longest(names, cells[: len(names)], fillvalue="")), cells[len(names) :]
         if any(map(str.strip, extra)):
             problem = Reject("invalid", f"more cells than the header's {len(names)}; quote cells with {separator!r}")

@@ -25,7 +25,7 @@ def is_filled(value: object) -> bool:
 
 
 def undecoded(texts: Iterable[str]) -> Reject | None:
-    if any(map(_BYTES_NOT_DECODED.search, texts)):
+    if not (text := "".join(texts)).isascii() and _BYTES_NOT_DECODED.search(text):
         return Reject("invalid", "the text is in another encoding; give it with --encoding, such as cp1252")
     return None
 

@@ -8,6 +8,7 @@ import pytest
 
 from streamer.errors import Stop
 from streamer.operations.measure.estimator import Audits, estimate
+from streamer.operations.measure.population import weight_reader
 from tests.support.audits import MODELS, SHARES, coverage
 from tests.support.fakes import read_csv
 
@@ -94,6 +95,12 @@ def test_an_audit_corrects_it_however_its_rows_are_named(offline, truths):
     assert "<td>&lt;tiny&gt;</td>" in Path("page.html").read_text()
 
 
+def test_an_id_finds_a_row_whose_ad_was_cut_short_but_not_one_with_another_query(offline, truths):
+    audit = {"title": "ad", "label": "relevant"}
+    save("audit.csv", [audit | {"event_id": 7, "query": "Query 7"}, audit | {"event_id": 8, "query": "query 7"}])
+    assert "Left out 1 audit that matched no" in offline("measure", "labelled.csv", "--audit", "audit.csv")
+
+
 def test_a_sheet_is_drawn_by_weight_and_taken_back(offline, truths):
     offline("measure", "labelled.csv", "--draw", 400, "--weight", "spend", "--out", "sheet.csv")
     sheet = read_csv("sheet.csv")
@@ -126,11 +133,25 @@ def test_repeated_texts_count_once_for_each_audit_and_experts_rows_are_known(off
     assert figures["overall"]["irrelevant"] == figures["overall"]["low"] == 0.5
 
 
+def test_weights_may_have_any_separators_that_are_clear():
+    read = weight_reader("spend")
+    assert {read(text) for text in ("2533.25", "2,533.25", "2533,25", " 2.533,25", "2533,250")} == {2533.25}
+    assert (read("0,125"), read("1,000,000")) == (0.125, 1e6)
+    with pytest.raises(Stop, match="'2,533' is ambiguous"):
+        read("2,533")
+
+
+def test_a_row_of_totals_is_no_event(offline):
+    rows = [{"query": "q", "title": "a", "probability": 0.75}] * 2
+    save("labelled.csv", [*rows, {"query": "Total", "title": "", "probability": 1.5}])
+    assert measured(offline)["overall"]["events"] == 2
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
         (["--by", "campaign"], "no column 'campaign'"),
-        (["--weight", "market"], "no plain number"),
+        (["--weight", "market"], "no number"),
         (["--by", "market:week"], "cannot read"),
         (["--by", "market", "--compare", "north", "east"], "no segment 'east'"),
     ],

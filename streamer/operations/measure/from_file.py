@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -94,25 +93,19 @@ class LabelledFile:
             if not is_filled(stated := (cells := raw.cells).get(probability)):
                 unlabelled += 1
                 continue
+            if (chance := _probability(stated)) is None:
+                if self._table.read(raw).is_total:
+                    continue
+                raise Stop(f"{self._table.path}:{raw.line}: the probability must be a number from 0 to 1.")
             value = by(cells) if by else None
             name = segment(value) if isinstance(value, str | None) else question.segment(value)
-            population.add(
-                self._probability(stated, raw),
-                cells.get(decided_by) == "expert",
-                name,
-                weight(weigh(cells)) if weigh else 1,
-            )
+            population.add(chance, cells.get(decided_by) == "expert", name, weight(weigh(cells)) if weigh else 1)
             yield raw
         if not population:
             raise Stop(f"no row of {self._table.path} has a label.")
+        population.notes += self._table.notes
         if unlabelled:
             population.notes.append(f"Left out {counted(unlabelled, 'row')} with no label.")
-
-    def _probability(self, stated: Any, raw: RawRow) -> float:
-        with suppress(ValueError, TypeError):
-            if 0 <= (probability := float(stated.replace(",", ".") if isinstance(stated, str) else stated)) <= 1:
-                return probability
-        raise Stop(f"{self._table.path}:{raw.line}: the probability must be a number from 0 to 1.")
 
     def _own_column(self, name: str, *, optional: bool = False) -> str:
         """Where the file had a column of that name, `label` gave its own a prefix."""
@@ -144,3 +137,11 @@ class LabelledFile:
         if drawn_by - {self.population.question.weight}:
             raise Stop(f"the audit was drawn in proportion to {min(drawn_by)}, so give --weight '{min(drawn_by)}'.")
         self.population.is_drawn_by_weight = bool(drawn_by)
+
+
+def _probability(stated: Any) -> float | None:
+    try:
+        probability = float(stated.replace(",", ".") if isinstance(stated, str) else stated)
+    except (ValueError, TypeError):
+        return None
+    return probability if 0 <= probability <= 1 else None

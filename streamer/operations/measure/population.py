@@ -1,6 +1,7 @@
 """The labelled rows, a few numbers each, and the figures that they and their audits come to."""
 
 import math
+import re
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,8 @@ from streamer.records.paths import ABSENT
 MOST_SEGMENTS = 100_000
 NO_SEGMENT = "(none)"
 _DATES = TypeAdapter(datetime)  # which reads Unix time
+_COMMAS_GROUP = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_COMMA_IS_POINT = re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+")
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 
@@ -146,8 +149,18 @@ def weight_reader(name: str) -> Callable[[Any], float]:
         if value is ABSENT or not is_filled(value):
             return 0.0
         with suppress(ValueError, TypeError):
-            if 0 <= (weight := float(value)) < math.inf:
+            if 0 <= (weight := float(_with_a_point(value) if isinstance(value, str) else value)) < math.inf:
                 return weight
-        raise Stop(f"--weight {name}: '{str(value)[:40]}' is no plain number of 0 or more. Write it as 1234.5.")
+        raise Stop(f"--weight {name}: '{str(value)[:40]}' is ambiguous, or no number from 0 up. Write it as 1234.5.")
 
     return read
+
+
+def _with_a_point(number: str) -> str:
+    """2,533.27 and 2.533,27 are clear. 2,533 is not, and is left to fail."""
+    if "," not in number:
+        return number
+    grouped, decimal = (bool(form.fullmatch(number.strip())) for form in (_COMMAS_GROUP, _COMMA_IS_POINT))
+    if grouped == decimal:
+        return number
+    return number.replace(",", "") if grouped else number.replace(".", "").replace(",", ".")
