@@ -14,6 +14,7 @@ from streamer.kafka.errors import Reconnect, RequestFailed
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topic_checks import MISSING, topic_warnings
 from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.wire.codec import Codec
 from streamer.llm.backend import make_backend
 from streamer.llm.caller import NO_PROBABILITIES, Caller
 from streamer.llm.cost import estimate
@@ -46,10 +47,10 @@ class Check:
     def findings(self) -> Iterator[Finding]:
         """One failure hides no other, unless that other needs Kafka."""
         yield from (reached := list(_attempt("Kafka", self._kafka)))
+        yield from _attempt("registry", self._registry)
         if has_kafka := reached[-1].state == "ok":
-            steps = {"registry": self._registry, "topics": self._topic_settings, "input": self._input}
-            for subject, step in steps.items():
-                yield from _attempt(subject, step)
+            yield from _attempt("topics", self._topic_settings)
+            yield from _attempt("input", self._input)
         yield from _attempt("LLM", self._llm)
         yield from _attempt("models", self._models)
         if has_kafka:
@@ -61,7 +62,7 @@ class Check:
         yield "ok", f"{brokers} at {self._settings.kafka.bootstrap_servers}"
 
     def _registry(self) -> Said:
-        if registry := self._topics.codec.registry:
+        if registry := Codec(self._settings.registry, decisions_topic="").registry:
             registry.check()
             yield "ok", "it answers"
 

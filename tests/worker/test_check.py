@@ -1,7 +1,11 @@
 import json
 
+from streamer.kafka.local_broker import free_port
 from streamer.kafka.topics import Topic
+from streamer.operations.check import Check
+from streamer.settings import Settings
 from tests.support.cluster import events
+from tests.support.fakes import WordEmbedder
 from tests.support.stub_llm import completion
 
 
@@ -45,3 +49,11 @@ def test_check_finds_each_fault_and_writes_nothing_and_then_a_worker_takes_both_
     measured = json.loads(cluster.command("measure", "--by", "decided_at:month", "--json", **settings).stdout)
     assert (measured["overall"]["events"], measured["overall"]["audited"], measured["unanswered_audits"]) == (30, 1, 29)
     assert measured["overall"]["high"] - measured["overall"]["low"] > 0.7
+
+
+def test_with_no_kafka_the_rest_is_still_checked(llm, monkeypatch):
+    monkeypatch.setattr("streamer.operations.check.make_embedder", lambda settings: WordEmbedder())
+    kafka = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "connect_seconds": 1}
+    findings = Check(Settings(kafka=kafka, registry={"url": llm.url}, llm={"base_url": llm.url})).findings()
+    states = {one.subject: one.state for one in findings}
+    assert states == {"Kafka": "failed", "registry": "failed", "LLM": "ok", "models": "ok"}
