@@ -146,7 +146,9 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
             else:
                 fleet.hurt(fault, rng, feed)
         report = _verdict(cluster, fleet.workers, final)
-        bad = BURST * bursts + sum(record == BROKEN or "poison" in record["event_id"] for record in stream)
+        bad = BURST * bursts + sum(record == BROKEN or _is_poison(record) for record in stream)
+        # The LLM cannot fail on an event that the student has answered.
+        bad -= len({d["event_id"] for d in cluster.decisions() if _is_poison(d) and d["decided_by"] == "student"})
         letters = {
             headers(letter)["streamer.source.partition"] + ":" + headers(letter)["streamer.source.offset"]
             for letter in cluster.dead_letters()
@@ -155,6 +157,10 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
         if student:
             report |= _student_verdict(cluster, fleet.workers)
         return counts | report | {"seconds_from_outage_to_labelling": resumed_after}
+
+
+def _is_poison(record):
+    return "poison" in record["event_id"]
 
 
 def _outage(broker, cluster, workers, seconds):
