@@ -22,7 +22,8 @@ from benchmarks import (
 from streamer.cli.common import start
 
 SPEED = [
-    *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding, student.student_worker),
+    *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding),
+    *(student.student_worker, student.student_memory, student.student_speed),
     *(latency.delay, latency.learning, latency.seeding),
     *(files.label_speed, files.label_memory, measure.measure_speed),
     *(scale.large_pool, endurance.ledger, endurance.learner, endurance.repeats, endurance.soak),

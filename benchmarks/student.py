@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import psutil
 
 from benchmarks.recorded import Recording, read
 from benchmarks.rig import Stopwatch, broker, rig
@@ -22,6 +23,7 @@ from streamer.llm.caller import Caller
 from streamer.llm.prompt import wording_for
 from streamer.records.events import Event
 from streamer.settings import load_settings
+from streamer.student.network import Example, make_architecture
 from tests.support.student_stream import SCENARIOS, after_a_shift, outcome
 from tests.support.waiting import until
 
@@ -119,17 +121,11 @@ def promise(streams: int = 100, disagreement: float = 0.05):
         }
 
 
-def student_worker(window: int = 2_000, events: int = 2_048):
-    """A worker that labels while it trains, over ten windows of answers; then its rate once the student answers.
-
-    The stub always gives one label, so that the student can take all but the checks.
-    """
+def student_worker(window: int = 2_000):
+    """A worker that labels while it trains, over ten windows of answers."""
     small_caches = {"embedder__cache_size": 1_000, "skip__cache_size": 1_000, "student__window": window}
     with broker() as address, rig(address) as made:
-        worker = made.seeded_worker(**small_caches)
-        yield {"without_a_student": made.rate(distinct(events, "plain"))}
-        worker.stop()
-        worker, memory, unhealthy = made.worker(student__enabled=True, **small_caches).ready(), [], 0
+        worker, memory, unhealthy = made.seeded_worker(student__enabled=True, **small_caches), [], 0
         for round_ in range(10):
             made.send_events(distinct(window, f"round{round_}-"))
             while not made.all_committed():
@@ -139,8 +135,31 @@ def student_worker(window: int = 2_000, events: int = 2_048):
         until(lambda: not worker.metric("student_training_seconds"), 900)
         lost, trained = worker.log.count("partitions revoked"), worker.log.count("student published")
         yield {"memory_mb": memory, "students": trained, "failed_health_checks": unhealthy, "partitions_lost": lost}
-        worker.stop()
-        worker = made.worker(skip__disagreement=0.05, **small_caches).ready()
-        worker.reaches("student_certified", 2)
-        rate = made.rate(distinct(events, "taught"))
-        yield {"with_a_student": rate, "its_share": worker.metric("decisions_total", decided_by="student") / events}
+
+
+def student_memory(students: int = 9, examples: int = 48):
+    """After each of several short trainings, with the student loaded."""
+    architecture, memory = make_architecture(load_settings()), []
+    for number in range(students):
+        pairs = [Event(**one).pair for one in distinct(examples, f"a{number}")]
+        network = architecture.load(architecture.train([Example(pair, 1.0) for pair in pairs], lambda *_: None))
+        network.logits(pairs)
+        memory.append(round(psutil.Process().memory_info().rss / 1e6))
+    yield {"memory_mb": memory}
+
+
+def student_speed(events: int = 2_048):
+    """Events a second before there is a student, and once one is certified, with its checks and their assessment.
+
+    The stub always gives one label, so that the student can take all but the checks.
+    """
+    with broker() as address, rig(address) as made:
+        made.seeded_worker()
+        plain = made.rate(distinct(1_024, "plain"))
+        made.workers.pop().stop()
+        worker = made.worker(skip__disagreement=0.05, student__min_answers=1_000).ready()
+        until(lambda: "student loaded" in worker.log, 900)
+        made.rate(distinct(256, "checks"))
+        worker.reaches("student_certified", 1, query="new")
+        rate, decided = made.rate(distinct(events, "taught")), worker.metric("decisions_total", decided_by="student")
+        yield {"without_a_student": plain, "with_one": rate, "its_share": decided / events}

@@ -1,6 +1,9 @@
 """Where torch models run, in what precision, and how they are loaded."""
 
+import ctypes
+import gc
 import os
+import platform
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -62,6 +65,14 @@ def lower_priority() -> None:
     """Lowers this thread's priority, so that short work, such as an LLM's answer, never waits for a core."""
     if sys.platform == "linux":  # elsewhere it would apply to the whole process
         os.nice(10)
+
+
+def release_memory() -> None:
+    """After a large job. glibc keeps what a thread has freed for that thread alone, and torch a GPU's for itself."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -17,7 +17,14 @@ from more_itertools import batched
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
 
 from streamer.embedding import int8
-from streamer.embedding.hardware import choose_device, dtype_for, length_batches, loading, lower_priority
+from streamer.embedding.hardware import (
+    choose_device,
+    dtype_for,
+    length_batches,
+    loading,
+    lower_priority,
+    release_memory,
+)
 from streamer.embedding.vectors import Floats
 from streamer.errors import Stop
 from streamer.records.pairs import Pair
@@ -43,8 +50,11 @@ class CrossEncoders:
 
     def train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
         """Always from the pretrained weights, so that a student is a function of its examples alone."""
-        with ThreadPoolExecutor(1, "training", lower_priority) as thread:
-            return thread.submit(self._train, examples, on_step).result()
+        try:
+            with ThreadPoolExecutor(1, "training", lower_priority) as thread:
+                return thread.submit(self._train, examples, on_step).result()
+        finally:
+            release_memory()
 
     def _train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
         encoder = self._pretrained()
