@@ -22,7 +22,9 @@ def supports(model: Any) -> bool:
 
 
 class Int8Bert:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, only_first: bool = False) -> None:
+        """A classifier reads only each text's first token, which spares most of the last layer."""
+        self._only_first = only_first
         tables = model.embeddings
         first = 0 if model.config.model_type == "bert" else tables.padding_idx + 1
         self._words = tables.word_embeddings.weight.detach().numpy()
@@ -30,7 +32,8 @@ class Int8Bert:
         self._types = tables.token_type_embeddings.weight.detach().numpy()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # whole batches run side by side, which wastes less than splitting each
-        self._session = onnxruntime.InferenceSession(_Graph().of(model), options, ["CPUExecutionProvider"])
+        graph = _Graph().of(model, only_first)
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
     def __call__(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor | None = None) -> torch.Tensor:
         real, places = mask.numpy(), np.argwhere(mask.numpy())
@@ -42,7 +45,8 @@ class Int8Bert:
             "spread": spread,
             "places": places,
         }
-        return torch.from_numpy(self._session.run(None, inputs)[0][spread])
+        (states,) = self._session.run(None, inputs)
+        return torch.from_numpy(states[:, None] if self._only_first else states[spread])
 
 
 class _Graph:
@@ -51,10 +55,14 @@ class _Graph:
         self._constants: list[Any] = []
         self._names = map(str, count())
 
-    def of(self, model: Any) -> bytes:
+    def of(self, model: Any, only_first: bool) -> bytes:
         states = self._normalise("states", model.embeddings.LayerNorm)
         for layer in model.encoder.layer:
-            states = self._residual(layer.attention.output, self._attend(layer.attention.self, states), states)
+            attended = self._attend(layer.attention.self, states)
+            if only_first and layer is model.encoder.layer[-1]:
+                firsts = self._node("Gather", "spread", torch.tensor(0), axis=1)
+                attended, states = (self._node("Gather", part, firsts) for part in (attended, states))
+            states = self._residual(layer.attention.output, attended, states)
             wide = self._node("com.microsoft:Gelu", self._linear(states, layer.intermediate.dense))
             states = self._residual(layer.output, wide, states)
         declare, packed = helper.make_tensor_value_info, ["tokens", model.config.hidden_size]
@@ -64,7 +72,7 @@ class _Graph:
             declare("spread", TensorProto.INT64, ["texts", "width"]),  # the token at each place
             declare("places", TensorProto.INT64, ["tokens", 2]),  # the place of each token
         ]
-        outputs = [declare(states, TensorProto.FLOAT, packed)]
+        outputs = [declare(states, TensorProto.FLOAT, [None, model.config.hidden_size])]
         graph = helper.make_graph(self._nodes, "bert", inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
         serialised: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()

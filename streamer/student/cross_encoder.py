@@ -159,7 +159,7 @@ class CrossEncoder:
         if self._device.type == "cpu" and self.model.config.model_type == "bert" and int8.supports(self.model):
             rows = self.tokenize(_PROBES)
             exact = self.forward(rows)
-            self._int8 = int8.Int8Bert(self.model.bert)
+            self._int8 = int8.Int8Bert(self.model.bert, only_first=True)
             if (self.forward(rows) - exact).abs().max() > _INT8_ERROR:
                 self._int8 = None
 
