@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy
+import scipy  # it loads `optimize`, which is slow to import, at first use
 from scipy.special import log_softmax
 
 from streamer.embedding.vectors import Floats

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import scipy
+import scipy  # it loads `optimize`, which is slow to import, at first use
 from scipy.special import betaln, xlogy
 
 from streamer.learning.reward import skip_reason
