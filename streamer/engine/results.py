@@ -27,7 +27,7 @@ CREATE TEMP TABLE pairs (number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTE
 _JOINED = "FROM pairs LEFT JOIN results_v2 ON model = ? AND pair_hash = hash"
 _DECIDING = {"llm", "prompt", "labels", "embedder", "selection", "bandit", "calibration", "rehearsal", "skip"}
 _INCIDENTAL = {
-    "llm": {"concurrency", "timeout_seconds"},
+    "llm": {"concurrency", "timeout_seconds", "allow_key_over_http"},
     "embedder": {"cache_size", "device"},
     "calibration": {"threshold"},
 }

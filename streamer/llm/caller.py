@@ -194,8 +194,7 @@ class Caller:
         if isinstance(call.outcome, AskAgain) and self._settings.llm.answer_attempts > 1:
             call = await self._call(prompt, "probe", insist=True)
         outcome, outage = call.outcome, breaker.outage
-        never_halt = self._settings.worker.max_failure_share == 1
-        if isinstance(outcome, Answer) or (isinstance(outcome, Reject) and never_halt):
+        if isinstance(outcome, Answer):
             breaker.probe_passed(call.started, call.ended)
             return
         self.gate.throttle.lower(call.started, call.ended)

@@ -122,6 +122,7 @@ class LlmSettings(Section):
     backend: Literal["openai", "local"] = "openai"
     model: str | None = Field(None, min_length=1)
     base_url: HttpUrl | None = Field(None, repr=False)
+    allow_key_over_http: bool = False
     concurrency: int = Field(32, ge=1, le=4096)
     timeout_seconds: PositiveFloat = 60
     max_tokens: PositiveInt = 512

@@ -164,11 +164,6 @@ def test_throttling_never_counts_against_a_prompt(simulate):
     assert not server.outages
 
 
-def test_a_user_who_wants_no_halt_gets_dead_letters(simulate):
-    server = Server(lambda prompt: Reject("content_filter", ""), worker={"max_failure_share": 1})
-    assert simulate(server.label(ads(5), shown=["one", "other"])) == ["content_filter"] * 5
-
-
 @pytest.mark.parametrize("error", [Reject("content_filter", ""), Retry("server_error"), AskAgain("")])
 def test_a_demonstration_at_fault_is_named_and_innocent_ones_are_not(simulate, error):
     server = Server(failing_on("bad", error))
