@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from streamer.errors import Stop
+from streamer.files.permissions import private_folder
+from streamer.kafka.jars import kafka_jars
 
 HOST = "127.0.0.1"
-_JARS = "org.apache.kafka:kafka_2.13:4.1.2+org.slf4j:slf4j-simple:1.7.36"
 
 
 def free_port() -> int:
@@ -28,14 +29,9 @@ def free_port() -> int:
 
 def java_command() -> list[str]:
     """Downloads the jars the first time."""
-    import jgo
-
     if not (java := shutil.which("java")):
         raise Stop("the broker needs Java 17 or later, and `java` is not on the PATH.")
-    try:
-        jars = jgo.build(_JARS).all_jars
-    except Exception as error:  # jgo has no error type of its own
-        raise Stop(f"cannot fetch Kafka's jars ({_JARS}) from Maven: {error}") from None
+    jars = kafka_jars()
     options = ["-Xmx1g", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true"]
     return [java, *options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", os.pathsep.join(map(str, jars))]
 
@@ -64,7 +60,7 @@ def prepare(port: int, data_dir: Path, overrides: Mapping[str, object] | None = 
     }
     config = data_dir / "server.properties"
     try:
-        data_dir.mkdir(parents=True, exist_ok=True)
+        private_folder(topics)
         lines = "".join(f"{name}={value}\n" for name, value in properties.items())
         config.write_text("".join(c if c.isascii() else f"\\u{ord(c):04x}" for c in lines))
     except OSError as error:

@@ -1,12 +1,8 @@
 import os
 import socket
 import subprocess
-import tempfile
-from pathlib import Path
 
-from filelock import FileLock
-
-from streamer.kafka.local_broker import HOST, free_port, java_command, prepare
+from streamer.kafka.local_broker import HOST, free_port, prepare
 from tests.support.waiting import until
 
 GIVEN_BROKER = os.environ.get("TEST_KAFKA_BOOTSTRAP_SERVERS")
@@ -21,8 +17,6 @@ class LocalBroker:
     """The broker of `streamer broker`, for tests to stop, start and configure."""
 
     def __init__(self, folder, overrides=None, port=None):
-        with FileLock(Path(tempfile.gettempdir()) / "streamer-test-jars.lock"):
-            java_command()
         self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self._log = folder / "kafka.log"
