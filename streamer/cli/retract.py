@@ -33,8 +33,3 @@ def retract(
     stdout.print(f"{'Would retract' if dry_run else 'Retracted'} {facts['retracted']:,} labels.")
     if kept := len(facts["still_labelled"]):
         stdout.print(f"{kept:,} of their events keep another source's label.")
-    if lost := len({*facts["had_overwritten"]} - {*facts["still_labelled"]}):
-        stdout.print(
-            f"{lost:,} of them had overwritten a label that does not come back. --json lists the events: send those "
-            "labels again, undated."
-        )

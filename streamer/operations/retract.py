@@ -35,11 +35,8 @@ def retract(
         )
 
     standing: dict[str, dict[str | None, ExpertLabel]] = defaultdict(dict)
-    others = set()  # events that have had a label which does not match
     for label in labels_in_order(topics):
         keep_standing(standing[label.event_id], label, label)
-        if label.label and not matches(label):
-            others.add(label.event_id)
     latest = (sources.get(source) if source else [None, *sources.values()][-1] for sources in standing.values())
     chosen = [label for label in latest if label and matches(label)]
     if not dry_run:
@@ -51,13 +48,11 @@ def retract(
         sender.flush()
 
     event_ids = sorted(label.event_id for label in chosen)
-    newest = [label.event_id for label in chosen if label is [*standing[label.event_id].values()][-1]]
     return {
         "schema_version": 1,
         "dry_run": dry_run,
         "retracted": len(chosen),
         "by_source": Counter(label.source or "" for label in chosen),
         "event_ids": event_ids,
-        "had_overwritten": sorted(others.intersection(newest)),
         "still_labelled": [key for key in event_ids if source and len(standing[key]) > 1],
     }

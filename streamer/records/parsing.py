@@ -117,8 +117,6 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def encode(record: Event | ExpertLabel, without: set[str] | None = None) -> bytes:
     absent = {name for name, value in record if value is None and name != "label"}
-    if isinstance(record, ExpertLabel) and record.withdraw:
-        absent.add("label")  # or a worker of format 1 would take it for a retraction of all
     fields = record.model_dump(mode="json", exclude=absent | (without or set()))
     if record.ad and "ad" in fields:
         fields["ad"] = record.ad.model_dump(exclude_none=True)

@@ -118,7 +118,7 @@ def test_retract_leaves_theta_as_a_direct_solve_over_the_rest(cluster):
 
     batch = "retract", "--source", "bad", "--since", "2025-03-02", "--until", "2025-03-03"
     planned = run(cluster, *batch, "--dry-run", "--json")
-    assert (planned["event_ids"], planned["had_overwritten"]) == (["e3", "e4", "e5", "e6", "e7"], ["e3"])
+    assert planned["event_ids"] == ["e3", "e4", "e5", "e6", "e7"]
     assert planned["still_labelled"] == ["e3", "e7"]
     assert len(cluster.records(cluster.topics.labels)) == 32
     assert "Retracted 5" in run(cluster, *batch)
