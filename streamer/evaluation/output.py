@@ -1,5 +1,6 @@
 """Writes an evaluation's folder."""
 
+import shutil
 import tempfile
 import time
 from collections import defaultdict
@@ -23,13 +24,13 @@ _NOT_DEPLOYED = {"kafka", "input", "registry", "control", "review", "worker", "s
 
 
 def keep_earlier(out: Path) -> Path | None:
-    """Moves an earlier report to a folder of its own, and returns that."""
+    """Copy an earlier report to a folder of its own, and return that. The new files then keep its permissions."""
     if not (earlier := [out / name for name in FILES if (out / name).exists()]):
         return None
     written = time.strftime("%Y-%m-%d-%H%M%S", time.gmtime(earlier[0].stat().st_mtime))
     folder = Path(tempfile.mkdtemp(prefix=f"earlier-{written}-", dir=out))
     for path in earlier:
-        path.rename(folder / path.name)
+        shutil.copy2(path, folder)
     return folder
 
 

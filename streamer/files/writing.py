@@ -9,6 +9,7 @@ from typing import Any
 
 from streamer.errors import Stop
 from streamer.files.columns import Columns, as_json, cell_text
+from streamer.files.permissions import replacing
 
 OWN_PREFIX = "streamer_"  # for a column of ours whose name the file has taken
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".json", ".parquet")
@@ -27,26 +28,27 @@ def check_writable(path: Path, rows: int = 0) -> None:
 
 def write_table(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> None:
     """The file appears only once it is whole."""
-    suffix, unfinished = path.suffix.lower(), path.with_name(f".{path.name}.partial")
-    in_order = ([row.get(name) for name in columns.kinds] for row in _within_limit(path, rows))
     try:
-        if suffix == ".parquet":
-            from streamer.files.parquet import write_parquet
-
-            write_parquet(unfinished, columns, in_order)
-        elif suffix == ".xlsx":
-            from streamer.files.excel import write_excel
-
-            write_excel(unfinished, columns, in_order)
-        elif suffix in (".csv", ".tsv"):
-            _write_delimited(unfinished, columns, in_order, "," if suffix == ".csv" else "\t")
-        else:
-            _write_json(unfinished, columns, rows, as_array=suffix == ".json")
-        unfinished.replace(path)
+        with replacing(path) as unfinished:
+            _write(unfinished, path.suffix.lower(), columns, _within_limit(path, rows))
     except OSError as error:
         raise Stop(f"cannot write {path} ({error.strerror}). If a spreadsheet has it open, close that.") from None
-    finally:
-        unfinished.unlink(missing_ok=True)
+
+
+def _write(path: Path, suffix: str, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> None:
+    in_order = ([row.get(name) for name in columns.kinds] for row in rows)
+    if suffix == ".parquet":
+        from streamer.files.parquet import write_parquet
+
+        write_parquet(path, columns, in_order)
+    elif suffix == ".xlsx":
+        from streamer.files.excel import write_excel
+
+        write_excel(path, columns, in_order)
+    elif suffix in (".csv", ".tsv"):
+        _write_delimited(path, columns, in_order, "," if suffix == ".csv" else "\t")
+    else:
+        _write_json(path, columns, rows, as_array=suffix == ".json")
 
 
 def _within_limit(path: Path, rows: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:

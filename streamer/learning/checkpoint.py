@@ -16,6 +16,7 @@ import structlog
 from pydantic import BaseModel
 
 from streamer.evidence.database import Corrupt, Database
+from streamer.files.permissions import private_database, private_folder
 
 log = structlog.get_logger()
 
@@ -56,12 +57,13 @@ class Checkpoint:
         """With no folder, the replica lives in memory."""
         path = None
         if folder:
-            folder.mkdir(parents=True, exist_ok=True)
+            private_folder(folder)
             path = folder / FILE_NAME
             if path.exists() and (problem := _problem(path, fresh)):
                 discard(folder, problem)
             elif not path.exists():
                 _empty(folder)
+            private_database(path)
         self._path, self.db = path, Database(path)
         self.db.script(_SCHEMA)
         rows = self.db.execute("SELECT body FROM header")

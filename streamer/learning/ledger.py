@@ -17,6 +17,8 @@ from typing import NamedTuple
 import orjson
 import structlog
 
+from streamer.files.permissions import private_database
+
 log = structlog.get_logger()
 
 FORMAT_VERSION = 1
@@ -56,6 +58,7 @@ class Ledger:
             self._open(path, identity)
 
     def _open(self, path: Path, identity: str) -> None:
+        private_database(path)
         self._db = sqlite3.connect(path)
         self._db.executescript("""
             PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;

@@ -7,6 +7,7 @@ from pathlib import Path
 import orjson
 
 from streamer.errors import Reject, Stop
+from streamer.files.permissions import private_database
 from streamer.llm.prompt import Prompt, wording_for
 from streamer.records.decisions import Answer
 from streamer.settings import Settings
@@ -17,6 +18,7 @@ def open_store(path: Path | None) -> sqlite3.Connection:
     try:
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
+            private_database(path)
         db = sqlite3.connect(path or ":memory:", timeout=60, isolation_level=None, check_same_thread=False)
         db.executescript("""
             PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = FILE;

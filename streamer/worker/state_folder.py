@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from streamer.errors import Stop
+from streamer.files.permissions import private_folder
 from streamer.records.pairs import digest
 
 
@@ -29,10 +30,12 @@ class StateFolder:
 
 
 def _claim(state_dir: Path) -> tuple[Path, FileLock]:
+    if not state_dir.exists():  # one that the user made may hold other things
+        private_folder(state_dir)
     numbers = count()
     while True:
         path = state_dir / f"worker-{next(numbers)}"
-        path.mkdir(parents=True, exist_ok=True)
+        private_folder(path)
         lock = FileLock(path / "lock", thread_local=False)
         try:
             lock.acquire(blocking=False)
