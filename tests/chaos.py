@@ -1,4 +1,4 @@
-"""Runs workers through kills, freezes, an outage, failing prompts and bad records, and counts what is lost or doubled.
+"""Runs workers through kills, freezes, Kafka's bad days and bad input, and counts what is lost or doubled.
 
     make chaos ARGS="--delivery at-least-once"
 
@@ -25,14 +25,16 @@ from tests.support.broker import LocalBroker
 from tests.support.checks import audit, direct_theta, headers
 from tests.support.cluster import Cluster, as_label, event
 from tests.support.fakes import matching, shop
+from tests.support.raw import reassign
 from tests.support.stub_llm import StubLlm, error, learnable
 from tests.support.waiting import until
 
-SEEDS = 20
+SEEDS = 120
 BROKEN = b'{"broken'
 BURST = 400
 # Small buffers, so that partitions are often paused when a fault lands.
 TIGHT = {"state__checkpoint_seconds": 1, "worker__max_buffered": 300}
+REHEARSING = {"rehearsal__labels": None}  # the default
 STUDENT = {"skip__disagreement": 0.05, "TEST_STUDENT_BYTES": 20_000_000}
 
 
@@ -64,7 +66,7 @@ class Fleet:
 
     def _start(self, number, state):
         role = "labeler" if number and self._delivery == "at-least-once" else "both"
-        return self._cluster.start(role, state, kafka__delivery=self._delivery, **TIGHT, **self._settings)
+        return self._cluster.start(role, state, kafka__delivery=self._delivery, **TIGHT, **REHEARSING, **self._settings)
 
     def hurt(self, fault, rng, feed):
         number = rng.randrange(len(self.workers))
@@ -84,6 +86,34 @@ class Fleet:
                 worker.process.wait(15)
         worker.kill()
         self.workers[number] = self._start(number, worker.state if rng.random() < 0.7 else None)
+
+    def lose_offsets(self, feed):
+        """Every worker is killed at work, Kafka forgets their groups, and they come back with empty disks."""
+        until(lambda: sum(worker.metric("assigned_partitions") for worker in self.workers))
+        before = len(self._cluster.decisions())
+        feed()
+        self._cluster.decisions(before + 1)
+        for worker in self.workers:
+            worker.kill()
+        self._cluster.delete_groups()
+        self.workers = [self._start(number, None) for number in range(len(self.workers))]
+
+    def move_coordinator(self, broker, feed):
+        """To a second broker and back, each time while a worker joins its groups."""
+        topics = self._cluster.topics
+        with broker.neighbour(2):
+            until(lambda: len(topics.metadata().brokers) == 2)
+            feed()
+            for node in (2, 1):
+                assert self.workers[0].stop() == 0
+                self.workers[0] = self._start(0, self.workers[0].state)
+                until(lambda: "replica opened" in self.workers[0].log)
+                for name in ("__consumer_offsets", "__transaction_state"):
+                    reassign(broker.address, name, node)
+                    until(
+                        lambda name=name, node=node: topics.metadata(name).topics[name].partitions[0].replicas == [node]
+                    )
+                until(lambda: self.workers[0].metric("assigned_partitions"))
 
     def kill_trainer(self, feed):
         (number,) = until(lambda: [n for n, worker in enumerate(self.workers) if worker.metric("trainer_active")])
@@ -105,13 +135,29 @@ def _corrupt_a_chunk(cluster, unless_gone=None):
         cluster.send(cluster.topics.students, [b"corrupt"], key=key)
 
 
-def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, outage_seconds, seed, delivery, student):
+def run(
+    folder,
+    *,
+    workers,
+    events,
+    labels,
+    kills,
+    freezes,
+    bursts,
+    restarts,
+    lost_groups,
+    moves,
+    outage_seconds,
+    seed,
+    delivery,
+    student,
+):
     rng = random.Random(seed)
     stream, verdicts, final = traffic(rng, events, labels)
     faults = (
         [("kill before commit", "kill")[n % 2] for n in range(kills)] + ["freeze"] * freezes + ["broker"] * restarts
     )
-    faults += ["burst"] * bursts
+    faults += ["burst"] * bursts + ["lost groups"] * lost_groups + ["coordinator"] * moves
     rng.shuffle(faults)
     faults[1:1] = ["kill in mid-publish", "corrupt chunk"] * student  # early, while students follow each other quickly
     resumed_after = []
@@ -138,6 +184,10 @@ def run(folder, *, workers, events, labels, kills, freezes, bursts, restarts, ou
             elif fault == "burst":
                 feed()
                 cluster.send_events([BROKEN] * BURST, partition=rng.randrange(6))
+            elif fault == "lost groups":
+                fleet.lose_offsets(feed)
+            elif fault == "coordinator":
+                fleet.move_coordinator(broker, feed)
             elif fault == "kill in mid-publish":
                 fleet.kill_trainer(feed)
             elif fault == "corrupt chunk":
@@ -186,6 +236,7 @@ def _verdict(cluster, workers, final):
     with suppress(TimeoutError):  # then the counts below say what is missing
         until(lambda: all(r["trial"] for key, r in cluster.model_log().items() if key in final), 60)
         until(lambda: topics.ends(topics.decisions) == topics.ends(topics.decisions, settled=False), 60)
+        until(lambda: not sum(worker.metric("rehearsals_due") for worker in workers), 60)
         until(lambda: {w.metric("model_version") for w in workers} == {topics.ends(topics.log)[0]}, 60)
     log = cluster.model_log()
     expected = np.linalg.norm(direct_theta(log.values(), 16, cluster.settings.bandit))
@@ -193,6 +244,8 @@ def _verdict(cluster, workers, final):
         "missing_rewards": int(workers[0].metric("model_records", state="demonstration_changed")),
         "wrong_labels": sum(key not in log or log[key]["judgment"]["label"] != label for key, label in final.items()),
         "unjoined_labels": sum(key not in log or not log[key]["trial"] for key in final),
+        "uncalibrated": sum(not decision["calibrated"] for decision in cluster.decisions()),
+        "rehearsals": int(workers[0].metric("model_records", state="rehearsed")),
         "rewards": int(workers[0].metric("model_records", state="rewarded")),
         "equal_theta": len({(w.metric("model_digest"), w.metric("model_theta_norm")) for w in workers}) == 1,
         "theta_matches_direct_solve": bool(np.isclose(workers[0].metric("model_theta_norm"), expected, rtol=1e-9)),
@@ -217,6 +270,7 @@ def passed(report):
         "wrong_labels",
         "unjoined_labels",
         "missing_rewards",
+        "uncalibrated",
     )
     return not any(report[name] for name in faults) and report["equal_theta"] and report["theta_matches_direct_solve"]
 
@@ -229,6 +283,8 @@ def main(
     freezes: int = 2,
     bursts: int = 3,
     restarts: int = 1,
+    lost_groups: int = 2,
+    moves: int = 1,
     outage_seconds: int = 120,
     seed: int = 1,
     delivery: str = "exactly-once",

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from streamer.cli.common import Config, printable, start, stdout
+from streamer.errors import counted
 
 
 def redrive(
@@ -15,11 +16,19 @@ def redrive(
     settings = start(config)
     from streamer.operations.redrive import redrive
 
-    counts, too_large = redrive(settings, dry_run=dry_run)
-    for cause, number in counts.most_common():
+    result = redrive(settings, dry_run=dry_run)
+    for cause, number in result.by_cause.most_common():
         stdout.print(printable(f"{number:>8,}  {cause}"))
-    stdout.print(f"{'Would send' if dry_run else 'Sent'} back {counts.total():,} dead letters.")
-    if too_large:
+    stdout.print(f"{'Would send' if dry_run else 'Sent'} back {result.by_cause.total():,} dead letters.")
+    if result.too_large:
         stdout.print(
-            f"{too_large:,} are too large to send back. Their streamer.source headers give the originals' places."
+            f"{result.too_large:,} are too large to send back. "
+            "Their streamer.source headers give the originals' places."
+        )
+    if result.foreign:
+        stdout.print(f"Passed over {counted(result.foreign, 'record')} that no worker wrote.")
+    for topic, number in result.other_topics.most_common(10):
+        stdout.print(
+            f"Passed over {counted(number, 'dead letter')} from {printable(topic[:249])}, which is no input "
+            "topic here. A redrive with the settings of the worker that read it sends back any that are left."
         )

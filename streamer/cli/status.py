@@ -64,11 +64,12 @@ def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield (
             "accuracy",
             f"{quality['final_accuracy']:.1%}{alone} on the latest {quality['labels']:,} {sample} decisions "
-            f"of {model.get('prompt_key', 'any LLM and prompt')}",
+            f"of {model['prompt_key']}",
         )
-    if model["current"] and quality.get("grade_accuracy") is not None:
+    if model["current"] and quality["grade_accuracy"] is not None:
         yield "grades", f"{quality['grade_accuracy']:.1%} of those are the experts' grade"
-    if (judges := model.get("judges")) and any(judges["sources"]):
+    judges = model["judges"]
+    if any(judges["sources"]):
         if judges["with_judges"] is not None:
             yield "judges", judges_in_words(judges)
         yield from (

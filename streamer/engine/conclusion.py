@@ -32,6 +32,7 @@ def conclude(plan: Plan, threshold: float, reviewer: Reviewer | None, now: datet
         decided_at=now,
         label=label,
         probability=probability,
+        calibrated=plan.model.is_calibrated or plan.decided_by in ("expert", "pool"),
         decided_by=plan.decided_by,
         llm=answer,
         demonstrations=[

@@ -72,7 +72,7 @@ class Kafka:
         """Of a consumer group or a transactional id."""
         return f"{self.settings.prefix}streamer-{suffix}"
 
-    def consumer(self, group: str, **tuning: Any) -> Consumer:
+    def consumer(self, group: str, *, committed_only: bool = True, **tuning: Any) -> Consumer:
         defaults = {
             "session.timeout.ms": 15_000,
             "heartbeat.interval.ms": 1_000,
@@ -86,7 +86,7 @@ class Kafka:
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "auto.offset.reset": "earliest",
-            "isolation.level": "read_committed",
+            "isolation.level": "read_committed" if committed_only else "read_uncommitted",
             "group.protocol": "classic",  # the assignment strategy, and the labeler's callbacks, are this protocol's
             "partition.assignment.strategy": "cooperative-sticky",
         }

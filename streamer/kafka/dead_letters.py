@@ -5,8 +5,8 @@ import structlog
 from streamer.errors import Reject, Stop
 from streamer.kafka.clients import MAX_MESSAGE_BYTES
 from streamer.kafka.errors import TooLarge
-from streamer.kafka.reader import Headers, Incoming
-from streamer.kafka.writer import Outgoing
+from streamer.kafka.reader import Incoming
+from streamer.kafka.writer import Headers, Outgoing
 
 log = structlog.get_logger()
 
@@ -24,6 +24,13 @@ def size_of(record: Incoming) -> int:
 def fact(letter: Incoming, name: str) -> str:
     value = dict(letter.headers).get(HEADER_PREFIX + name) or ""
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def source_of(letter: Incoming) -> tuple[str, int, int] | None:
+    """Return the topic, partition and offset that a dead letter came from, or None for a record that is none."""
+    topic, partition, offset = (fact(letter, f"source.{part}") for part in ("topic", "partition", "offset"))
+    is_ours = topic and partition.isdecimal() and offset.isdecimal()
+    return (topic, int(partition), int(offset)) if is_ours else None
 
 
 class DeadLetters:

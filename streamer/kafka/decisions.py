@@ -33,3 +33,8 @@ def decisions_in(topics: Topics, period: Period) -> Iterator[Decision]:
     with topics.reading(topic, "export", starts) as reader:
         decisions = (read_decision(record, topics.codec) for record in reader.read_to(ends))
         yield from (one for one in decisions if one and one.decided_at in period)
+
+
+def has_labelled(topics: Topics) -> bool:
+    """Return False for a new deployment."""
+    return any(topics.ends(topics.decisions).values())

@@ -1,19 +1,21 @@
 """Membership of a consumer group: to share a topic's partitions, or to elect one worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
-from streamer.kafka.clients import Kafka
-from streamer.kafka.reader import Progress, Reader
-from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.clients import LABELERS, Kafka
+from streamer.kafka.positions import labelers_positions
+from streamer.kafka.reader import Reader
+from streamer.kafka.topics import Topics
+from streamer.kafka.writer import Outgoing, Progress
 
 log = structlog.get_logger()
 
 
 class GroupReader(Reader):
-    """Reads the partitions that the group assigns, each from its committed offset. The callbacks run inside `read`.
+    """Reads the input partitions that the labelers' group assigns. The callbacks run inside `read`.
 
     Invariant: offsets are committed under the membership of the last assignment. Fresher metadata could be that of a
     member that has just been expelled, which the broker does not check.
@@ -22,40 +24,40 @@ class GroupReader(Reader):
     def __init__(
         self,
         topics: Topics,
-        topic: Topic,
-        group: str,
         on_assigned: Callable[[dict[int, int]], None],
         on_revoked: Callable[[list[int]], None],
     ) -> None:
-        super().__init__(topics.kafka, topic.name, group)
-        self._topics, self._topic, self._group = topics, topic, group
+        super().__init__(topics.kafka, topics.events.name, LABELERS)
+        self._topics = topics
         self._on_assigned, self._on_revoked = on_assigned, on_revoked
         self._membership: object = None
         self._paused: set[int] = set()
-        self._consumer.subscribe([topic.name], on_assign=self._assigned, on_revoke=self._revoked)
+        self._consumer.subscribe([self.topic], on_assign=self._assigned, on_revoke=self._revoked)
 
     def set_paused(self, partition: int, paused: bool) -> None:
         (self._consumer.pause if paused else self._consumer.resume)([TopicPartition(self.topic, partition)])
         (self._paused.add if paused else self._paused.discard)(partition)
 
-    def progress(self, offsets: Mapping[int, int]) -> Progress:
-        return super().progress(offsets)._replace(membership=self._membership)
+    def progress(self, offsets: Mapping[int, int], bookmarks: Sequence[Outgoing] = ()) -> Progress:
+        return super().progress(offsets, bookmarks)._replace(membership=self._membership)
 
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         self._membership = consumer.consumer_group_metadata()
         if not (partitions := [place.partition for place in places]):
             return
-        committed = self._topics.committed(self._group, self._topic, partitions, stable=True)
-        ends = self._topics.ends(self._topic, settled=False)
-        if beyond := [partition for partition, offset in committed.items() if offset > ends[partition]]:
-            log.error("partitions are shorter than their committed offsets; reading them anew", partitions=beyond)
-        starts = {partition: offset for partition, offset in committed.items() if partition not in beyond}
-        self._on_assigned({partition: starts.get(partition, 0) for partition in partitions})
+        starts = self._starts(partitions)
+        self._on_assigned(starts)
         self.positions.update(starts)
-        consumer.incremental_assign(
-            [TopicPartition(self.topic, p, starts.get(p, OFFSET_BEGINNING)) for p in partitions]
-        )
+        consumer.incremental_assign([TopicPartition(self.topic, *start) for start in starts.items()])
         log.info("partitions assigned", partitions=partitions)
+
+    def _starts(self, partitions: list[int]) -> dict[int, int]:
+        topics = self._topics
+        known = labelers_positions(topics, partitions, stable=True) or {}
+        oldest, ends = topics.starts(topics.events), topics.ends(topics.events, settled=False)
+        if beyond := [partition for partition in partitions if known.get(partition, 0) > ends[partition]]:
+            log.error("partitions are shorter than their committed offsets; reading them anew", partitions=beyond)
+        return {p: known[p] if p in known and p not in beyond else oldest[p] for p in partitions}
 
     def _revoked(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         partitions = [place.partition for place in places]

@@ -5,7 +5,8 @@ from typing import Any
 import orjson
 
 from streamer.errors import Stop
-from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.broker_view import Topic
+from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Outgoing
 
 SCHEMA_VERSION = 1
@@ -25,7 +26,17 @@ class KeyValueTopic:
             return {}
         with self._topics.reading(self.topic, "notebook") as reader:
             latest = {r.key: r.value for r in reader.read_to(self._topics.ends(self.topic, settled=False))}
-        entries = {key.decode(): orjson.loads(value) for key, value in latest.items() if key and value}
+        parsed = {key.decode(errors="replace"): _facts(value) for key, value in latest.items() if key and value}
+        entries = {key: facts for key, facts in parsed.items() if facts}
         if any(facts["schema_version"] > SCHEMA_VERSION for facts in entries.values()):
             raise Stop(f"{self.topic.name} was written by a later release; upgrade this one.")
         return entries
+
+
+def _facts(value: bytes) -> dict[str, Any] | None:
+    """Return None for a record that some other program wrote."""
+    try:
+        facts = orjson.loads(value)
+    except ValueError:
+        return None
+    return facts if isinstance(facts, dict) and isinstance(facts.get("schema_version"), int) else None

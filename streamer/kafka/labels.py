@@ -8,10 +8,12 @@ from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from streamer.errors import Reject, Stop
-from streamer.kafka.dead_letters import fact
+from streamer.kafka.bookmarks import Bookmarks
+from streamer.kafka.dead_letters import fact, source_of
 from streamer.kafka.inputs import Inputs
-from streamer.kafka.reader import Incoming, Progress
+from streamer.kafka.reader import Incoming
 from streamer.kafka.topics import Topics
+from streamer.kafka.writer import Progress
 from streamer.learning.join import Versioned, version_of
 from streamer.learning.updates import Version
 from streamer.records.events import ExpertLabel
@@ -45,7 +47,8 @@ class LabelReader:
 
     def __init__(self, topics: Topics, group: str, stack: ExitStack, *, resume: bool = True) -> None:
         self._topics = topics
-        self.starts = committed_labels(topics, group, stable=True) if resume else {}
+        self.starts = label_positions(topics, group, stable=True) if resume else {}
+        self._bookmarks = {topic.name: Bookmarks(topics, group, topic) for topic in topics.label_sources}
         self._readers = deque(
             stack.enter_context(topics.reading(topic, group, self.starts.get(topic.name)))
             for topic in topics.label_sources
@@ -72,8 +75,9 @@ class LabelReader:
         return unread(ends, {reader.topic: reader.positions for reader in list(self._readers)})
 
     def progress(self) -> Progress:
-        each = [reader.progress(reader.positions) for reader in self._readers]
-        return each[0]._replace(offsets=[place for progress in each for place in progress.offsets])
+        places = [place for reader in self._readers for place in reader.progress(reader.positions).offsets]
+        bookmarks = [entry for one in self._readers for entry in self._bookmarks[one.topic].entries(one.positions)]
+        return self._readers[0].progress({}, bookmarks)._replace(offsets=places)
 
     def start_new_partitions(self) -> None:
         topics = {topic.name: topic for topic in self._topics.label_sources}
@@ -85,10 +89,16 @@ def label_ends(topics: Topics) -> Offsets:
     return {topic.name: topics.ends(topic) for topic in topics.label_sources}
 
 
-def committed_labels(topics: Topics, group: str, *, stable: bool = False) -> Offsets:
-    return {
-        one.name: topics.committed(group, one, topics.partitions(one), stable=stable) for one in topics.label_sources
-    }
+def label_positions(topics: Topics, group: str, *, stable: bool = False) -> Offsets:
+    """Return how far the learner has read: by its group's offsets, or by its bookmarks where Kafka has lost those."""
+    positions = {}
+    for topic in topics.label_sources:
+        ends = topics.ends(topic)
+        committed = topics.committed(group, topic, ends, stable=stable)
+        is_whole = all(partition in committed for partition, end in ends.items() if end)
+        bookmarks = None if is_whole else Bookmarks(topics, group, topic).read()
+        positions[topic.name] = {p: bookmark.offset for p, bookmark in (bookmarks or {}).items()} | committed
+    return positions
 
 
 def unread(ends: Offsets, positions: Offsets) -> int:
@@ -122,8 +132,8 @@ def _ambiguous(topics: Topics) -> set[tuple[str, int, int]]:
     """The places of labels that look valid, and that the learner found ambiguous. Empty without the ACL."""
     with suppress(Stop), topics.reading(topics.dead_letters, "labels") as reader:
         return {
-            (fact(letter, "source.topic"), int(fact(letter, "source.partition")), int(fact(letter, "source.offset")))
+            source
             for letter in reader.read_to(topics.ends(topics.dead_letters))
-            if fact(letter, "reason") == "ambiguous_id"
+            if fact(letter, "reason") == "ambiguous_id" and (source := source_of(letter))
         }
     return set()

@@ -5,19 +5,18 @@ markers, aborted and compacted records), so it does reach the partition's end.
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
 from streamer.kafka.clients import Kafka
 from streamer.kafka.errors import Reconnect, stop_if_denied
+from streamer.kafka.writer import Headers, Outgoing, Progress
 
 log = structlog.get_logger()
-
-Headers = list[tuple[str, str | bytes | None]]
 
 
 class Incoming(NamedTuple):
@@ -31,14 +30,6 @@ class Incoming(NamedTuple):
     lost_headers: bool = False  # the client gives none if a name is not UTF-8
 
 
-class Progress(NamedTuple):
-    """Offsets for a writer to commit."""
-
-    consumer: Consumer
-    membership: object  # the consumer's group metadata, by which the broker refuses a member that was replaced
-    offsets: list[TopicPartition]
-
-
 class Reader:
     def __init__(self, kafka: Kafka, topic: str, group: str, **tuning: Any) -> None:
         self._kafka = kafka
@@ -49,9 +40,9 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
-    def progress(self, offsets: Mapping[int, int]) -> Progress:
+    def progress(self, offsets: Mapping[int, int], bookmarks: Sequence[Outgoing] = ()) -> Progress:
         places = [TopicPartition(self.topic, *position) for position in offsets.items()]
-        return Progress(self._consumer, self._consumer.consumer_group_metadata(), places)
+        return Progress(self._consumer, self._consumer.consumer_group_metadata(), places, bookmarks)
 
     def start(self, partitions: list[int], offsets: Mapping[int, int]) -> None:
         """Read those partitions that are not being read yet, from their offsets or else their beginnings."""

@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from streamer.kafka.clients import Kafka
 from streamer.kafka.errors import Reconnect, Redo, TooLarge, stop_if_denied
-from streamer.kafka.reader import Headers, Progress
 
 log = structlog.get_logger()
 
 _SETTLING_SECONDS = 30
 _BY_KEY = -1
+
+Headers = list[tuple[str, str | bytes | None]]
 
 
 class Outgoing(NamedTuple):
@@ -23,6 +24,15 @@ class Outgoing(NamedTuple):
     value: bytes | None
     headers: Headers | None = None
     partition: int = _BY_KEY
+
+
+class Progress(NamedTuple):
+    """Offsets for a writer to commit."""
+
+    consumer: Consumer
+    membership: object  # the consumer's group metadata, by which the broker refuses a member that was replaced
+    offsets: list[TopicPartition]
+    bookmarks: Sequence[Outgoing]  # lasting copies of some of them
 
 
 def produce(producer: Producer, record: Outgoing, on_delivery: Callable[[KafkaError | None, Message], None]) -> None:
@@ -73,22 +83,27 @@ class Writer:
             _until_settled(
                 lambda: self._producer.send_offsets_to_transaction(progress.offsets, progress.membership, 10)
             )
+            records = [*records, *progress.bookmarks]
         for record in records:
             produce(self._producer, record, self._delivered)
         _until_settled(lambda: self._producer.commit_transaction(10))
 
     def _deliver_then_commit(self, records: Sequence[Outgoing], progress: Progress | None) -> None:
-        for record in records:
-            produce(self._producer, record, self._delivered)
-        self._producer.flush()
-        if self._failure:
-            raise KafkaException(self._failure[0])
+        self._deliver(records)
         if progress:
+            self._deliver(progress.bookmarks)
             try:
                 progress.consumer.commit(offsets=progress.offsets, asynchronous=False)
             except KafkaException as failure:
                 stop_if_denied(failure.args[0], "to commit offsets")
                 log.warning("offsets were not committed, so some records may repeat", error=failure.args[0].str())
+
+    def _deliver(self, records: Sequence[Outgoing]) -> None:
+        for record in records:
+            produce(self._producer, record, self._delivered)
+        self._producer.flush()
+        if self._failure:
+            raise KafkaException(self._failure[0])
 
     def _give_up(self, error: KafkaError) -> None:
         if self._transactional and not error.fatal():

@@ -58,6 +58,10 @@ class Model:
     pool_sizes: Counter[Label]
     real_outcomes: Counter[str | None]  # of a fair sample of labelled decisions, by prompt key
 
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibrator.with_llm is not None
+
 
 class Replica:
     def __init__(

@@ -10,22 +10,23 @@ from typing import Literal, NamedTuple
 
 from streamer.embedding.embedder import make_embedder
 from streamer.errors import Reject, Stop, counted
+from streamer.kafka.backlog import backlog_in_words, cost_of_events, first_positions, latest_records, unlabelled
+from streamer.kafka.broker_view import Topic, absence_of
 from streamer.kafka.errors import Reconnect, RequestFailed
+from streamer.kafka.positions import labelers_positions
 from streamer.kafka.reader import Incoming
-from streamer.kafka.topic_checks import MISSING, topic_warnings
-from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.topic_checks import EXPIRES, MISSING, expiring, topic_warnings
+from streamer.kafka.topics import Topics
 from streamer.kafka.wire.codec import Codec
 from streamer.llm.backend import make_backend
 from streamer.llm.caller import NO_PROBABILITIES, Caller
-from streamer.llm.cost import estimate
 from streamer.llm.known_good import KnownGood
 from streamer.records.events import Event, ExpertLabel
-from streamer.records.pairs import LABELS, JudgedPair, Pair
+from streamer.records.pairs import Pair
 from streamer.settings import Settings
 from streamer.student import network
 from streamer.worker.generations import newest_log
 
-_LATEST = 100  # records of each input topic
 _DAY = timedelta(days=1)
 _SHORTEST_SPAN_SECONDS = 60
 
@@ -54,6 +55,7 @@ class Check:
         yield from _attempt("LLM", self._llm)
         yield from _attempt("models", self._models)
         if has_kafka:
+            yield from _attempt("backlog", self._backlog)
             yield from _attempt("a day", self._cost)
 
     def _kafka(self) -> Said:
@@ -67,14 +69,20 @@ class Check:
             yield "ok", "it answers"
 
     def _topic_settings(self) -> Said:
-        topics, given, existing = self._topics, self._settings.input, self._topics.existing()
+        topics, existing = self._topics, self._topics.existing()
         warnings = [one for one in topic_warnings(topics, self._settings, newest_log(topics)) if MISSING not in one]
-        yield from (("note" if "unchecked" in warning else "failed", warning) for warning in warnings)
-        for setting, name in (("input.topic", given.topic), ("input.label_topic", given.label_topic)):
-            if name and name not in existing:
-                yield "failed", f"{name} {MISSING} Correct {setting}, or grant Read on it"
-        if missing := [topic.name for topic in topics.all if topic.name not in existing and topic.name != given.topic]:
-            yield "note", f"the worker will create {', '.join(missing)}. If it may not, docs/operations.md lists them"
+        mendable = tuple(
+            f"{one.name} {EXPIRES}" for one in expiring(topics) if not topics.reconfigure(one, dry_run=True)
+        )
+        for warning in warnings:
+            if warning.startswith(mendable):
+                yield "note", f"{warning} Or leave that to the worker, which may do it"
+            else:
+                yield "note" if "unchecked" in warning else "failed", warning
+        missing = [topic for topic in topics.all if topic.name not in existing]
+        yield from (("failed", absence_of(topic)) for topic in missing if topic.named_by)
+        if ours := [topic.name for topic in missing if not topic.named_by]:
+            yield "note", f"the worker will create {', '.join(ours)}. If it may not, docs/operations.md lists them"
         elif not warnings:
             yield "ok", "their settings are safe"
 
@@ -87,18 +95,13 @@ class Check:
 
     def _parse(self, topic: Topic, read: Callable[[Incoming], Event | ExpertLabel | None], setting: str) -> Said:
         topics, formats, problems = self._topics, Counter[str](), Counter[str]()
-        starts, ends = topics.starts(topic), topics.ends(topic)
-        offsets = {
-            partition: max(starts[partition], end - max(2, _LATEST // len(ends))) for partition, end in ends.items()
-        }
-        with topics.reading(topic, "check", offsets) as reader:
-            for record in reader.read_to(ends):
-                try:
-                    if parsed := read(record):
-                        formats[topics.codec.format_of(record.value)] += 1
-                        self._pairs += [parsed.pair] if parsed.pair else []
-                except Reject as error:
-                    problems[str(error)] += 1
+        for record in latest_records(topics, topic):
+            try:
+                if parsed := read(record):
+                    formats[topics.codec.format_of(record.value)] += 1
+                    self._pairs += [parsed.pair] if parsed.pair else []
+            except Reject as error:
+                problems[str(error)] += 1
         if formats:
             yield (
                 "ok",
@@ -128,12 +131,23 @@ class Check:
             network.make_architecture(self._settings).fetch()
             yield "ok", f"{self._settings.student.model} loads, for the student"
 
+    def _backlog(self) -> Said:
+        topics = self._topics
+        if topics.events.name not in topics.existing():
+            return
+        positions = labelers_positions(topics, topics.partitions(topics.events))
+        if positions is None:
+            positions = first_positions(topics, self._settings)
+        if records := sum(unlabelled(topics, positions).values()):
+            yield "ok", f"the worker will start on {backlog_in_words(topics, self._settings, records)}"
+        else:
+            yield "ok", "none: the worker will start with the next record"
+
     def _cost(self) -> Said:
         if not self._pairs or not (events := self._events_a_day()):
             yield "note", "no events have come in the last day, so there is no rate to price"
             return
-        judged = [JudgedPair(pair, label) for pair in self._pairs * 3 for label in LABELS]
-        yield "ok", f"at most {estimate(self._settings, self._pairs, judged, events)}. Repeats and a student cost less"
+        yield "ok", f"at most {cost_of_events(self._settings, self._pairs, events)}. Repeats and a student cost less"
 
     def _events_a_day(self) -> int:
         """From the last day's records, or from all of them if the topic is younger."""

@@ -23,6 +23,7 @@ EVENT_COLUMNS = ("event_id", "query", "title", "description", "keywords", "ad_id
 _LABEL_COLUMNS = ("event_id", "query", "title", "label", "grade", "reason", "source", "labeled_at")
 _OWN = ("metadata", "decision_id", "decided_at", "label", "grade", "probability", "decided_by", "review")
 _OF_THE_LLM = ("model", "label", "grade", "probability", "reason")
+_KINDS: dict[str, type] = {"probability": float, "llm_probability": float, "calibrated": bool}
 
 
 def export_labels(settings: Settings, out: Path, period: Period) -> int:
@@ -40,7 +41,7 @@ def export_labels(settings: Settings, out: Path, period: Period) -> int:
 
 def export_decisions(settings: Settings, out: Path, period: Period) -> int:
     check_writable(out)
-    columns = (*EVENT_COLUMNS, *_OWN, *(f"llm_{name}" for name in _OF_THE_LLM), "student_version")
+    columns = (*EVENT_COLUMNS, *_OWN, *(f"llm_{name}" for name in _OF_THE_LLM), "student_version", "calibrated")
     return _write(out, columns, map(_decision_row, decisions_in(Topics(settings), period)))
 
 
@@ -62,11 +63,11 @@ def _label_rows(record: Update, settings: Settings) -> Iterator[tuple[Version, d
 def _decision_row(decision: Decision) -> dict[str, Any]:
     row = event_row(decision) | {name: getattr(decision, name) for name in _OWN}
     row |= {f"llm_{name}": getattr(decision.llm, name, None) for name in _OF_THE_LLM}
-    return row | {"student_version": decision.student and decision.student.version}
+    return row | {"student_version": decision.student and decision.student.version, "calibrated": decision.calibrated}
 
 
 def _write(out: Path, names: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> int:
     """Returns how many rows there were."""
-    columns, counter = Columns({name: {float if name.endswith("probability") else str} for name in names}), count()
+    columns, counter = Columns({name: {_KINDS.get(name, str)} for name in names}), count()
     write_table(out, columns, (row for row, _ in zip(rows, counter, strict=False)))
     return next(counter)

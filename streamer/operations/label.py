@@ -150,7 +150,7 @@ class LabelJob:
         if engine.student:
             engine.student.on_step = partial(self._on_progress, "training")
         await engine.learn(self._judged, self._on_progress)
-        if self._judged and settings.calibration.enabled and not engine.log.replica.model.calibrator.with_llm:
+        if self._judged and settings.calibration.enabled and not engine.log.replica.model.is_calibrated:
             needed = f"{settings.calibration.min_labels} rehearsed pairs, with 10 of each label"
             self.summary.notes.append(f"The probabilities are the LLM's own: calibration takes {needed}.")
 

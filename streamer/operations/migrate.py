@@ -12,10 +12,12 @@ from contextlib import closing, suppress
 
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.errors import Stop
-from streamer.kafka.labels import committed_labels
+from streamer.kafka.bookmarks import Bookmarks
+from streamer.kafka.broker_view import Topic
+from streamer.kafka.labels import label_positions
 from streamer.kafka.reader import Reader
 from streamer.kafka.topic_checks import check_log
-from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.learning.featurise import in_generation, with_vectors
 from streamer.learning.updates import Update, generation_of, read_update
@@ -38,7 +40,7 @@ def _copy(topics: Topics, source: Topic, embedder: Embedder, on_progress: Callab
     writer = Writer(topics.kafka, "migrate")  # fences a migration that is still running
     if generation in index.read():
         raise Stop(f"{log_copy(topics, generation).name} already serves this embedder. Start workers with it.")
-    labels_read = committed_labels(topics, labels_group(topics.id(source)), stable=True)
+    labels_read = label_positions(topics, labels_group(topics.id(source)), stable=True)
     target, created = log_copy(topics, generation), False
     for batch in _batches(topics, source, on_progress):
         if batch[0].generation == generation:
@@ -52,9 +54,11 @@ def _copy(topics: Topics, source: Topic, embedder: Embedder, on_progress: Callab
         )
     if not created:
         raise Stop(f"{source.name} is empty, so there is nothing to migrate. Start workers with the new embedder.")
-    for name, offsets in labels_read.items():
-        with closing(Reader(topics.kafka, name, labels_group(topics.id(target)))) as labels:
-            writer.write([], labels.progress(offsets))
+    group = labels_group(topics.id(target))
+    for topic in topics.label_sources:
+        offsets = labels_read[topic.name]
+        with closing(Reader(topics.kafka, topic.name, group)) as labels:
+            writer.write([], labels.progress(offsets, Bookmarks(topics, group, topic).entries(offsets)))
     writer.write([index.entry(generation, source=source.name)])
     return target
 

@@ -1,11 +1,18 @@
-"""Sends dead letters back to their topics, once each."""
+"""Sends dead letters back to their topics, once each.
+
+Progress is kept for each input topic. So a dead letter from a topic that these settings do not name holds nothing up,
+and is still there for a redrive with the settings that do.
+"""
 
 from collections import Counter
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from more_itertools import batched
 
 from streamer.errors import Stop
-from streamer.kafka.dead_letters import HEADER_PREFIX, REDRIVEN, fact, size_of
+from streamer.kafka.dead_letters import HEADER_PREFIX, REDRIVEN, fact, size_of, source_of
 from streamer.kafka.errors import Redo
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.reader import Incoming
@@ -14,48 +21,66 @@ from streamer.kafka.writer import Outgoing, Writer
 from streamer.settings import Settings
 
 _LARGEST = 1_000_000  # bytes: about what a topic takes by default, and four times what an event may have
+_BATCH = 200
+
+Done = Mapping[str, Mapping[int, int]]  # for each input topic, the next offset in each partition of dead-letters
 
 
-class Redriven(NamedTuple):
-    by_cause: Counter[str]
-    too_large: int
+@dataclass
+class Redriven:
+    by_cause: Counter[str] = field(default_factory=Counter)
+    too_large: int = 0
+    foreign: int = 0  # records that are no dead letters
+    other_topics: Counter[str] = field(default_factory=Counter)
 
 
 def redrive(settings: Settings, *, dry_run: bool) -> Redriven:
     topics = Topics(settings)
     # A consumer group's offsets would expire after a week, and then every dead letter would go back again.
-    bookmarks = KeyValueTopic(topics, topics.compacted("redrive-progress"))
+    progress = KeyValueTopic(topics, topics.compacted("redrive-progress"))
     writer = None
     if not dry_run:
-        topics.ensure(bookmarks.topic)
-        writer = Writer(topics.kafka, "redrive")  # fences a redrive that is still running, before we read its bookmark
-    ends, key = topics.ends(topics.dead_letters), topics.id(topics.dead_letters)
-    done = dict(bookmarks.read().get(key, {}).get("offsets", ()))
-    counts: Counter[str] = Counter()
-    too_large = 0
-    with topics.reading(topics.dead_letters, "redrive", done) as reader:
-        letters = reader.read_to(ends)
-        while batch := list(islice(letters, 200)):
-            done |= {letter.partition: letter.offset + 1 for letter in batch}
-            whole = [letter for letter in batch if fact(letter, "omitted") != "record" and size_of(letter) <= _LARGEST]
-            too_large += len(batch) - len(whole)
-            originals = [
-                _original(letter, {one.name for one in (topics.events, *topics.label_sources)}) for letter in whole
-            ]
+        topics.ensure(progress.topic)
+        writer = Writer(topics.kafka, "redrive")  # fences a redrive that is still running, before we read its progress
+    ends, topic_id, stored = topics.ends(topics.dead_letters), topics.id(topics.dead_letters), progress.read()
+    done = {topic.name: _offsets(stored, topic_id, topic.name) for topic in (topics.events, *topics.label_sources)}
+    starts = {partition: min(offsets.get(partition, 0) for offsets in done.values()) for partition in ends}
+    result = Redriven()
+    with topics.reading(topics.dead_letters, "redrive", {p: at for p, at in starts.items() if at}) as reader:
+        for batch in batched(reader.read_to(ends), _BATCH):
+            letters = [letter for letter in batch if _sort(letter, done, result)]
+            for offsets in done.values():
+                offsets |= {one.partition: max(one.offset + 1, offsets.get(one.partition, 0)) for one in batch}
+            notes = [progress.entry(f"{topic_id}/{name}", offsets=list(at.items())) for name, at in done.items()]
             try:
                 if writer:
-                    writer.write([*originals, bookmarks.entry(key, offsets=list(done.items()))])
+                    writer.write([*map(_original, letters), *notes])
             except Redo as error:
-                raise Stop(f"stopped after {counts.total():,} ({error}). Run it again for the rest.") from None
-            counts.update(f"{fact(letter, 'source.topic')}: {fact(letter, 'reason')}" for letter in whole)
-    return Redriven(counts, too_large)
+                raise Stop(f"stopped after {result.by_cause.total():,} ({error}). Run it again for the rest.") from None
+            result.by_cause.update(f"{fact(letter, 'source.topic')}: {fact(letter, 'reason')}" for letter in letters)
+    return result
 
 
-def _original(letter: Incoming, inputs: set[str]) -> Outgoing:
-    if (topic := fact(letter, "source.topic")) not in inputs:
-        raise Stop(
-            f"the dead letter at offset {letter.offset} came from {topic!r}, which is no input topic here. "
-            "Run redrive with the settings of the worker that wrote it."
-        )
+def _offsets(stored: Mapping[str, Mapping[str, Any]], topic_id: str, name: str) -> dict[int, int]:
+    """Progress that was stored under the id alone holds for every input topic."""
+    facts = stored.get(f"{topic_id}/{name}") or stored.get(topic_id)
+    return dict(facts["offsets"]) if facts else {}
+
+
+def _sort(letter: Incoming, done: Done, result: Redriven) -> bool:
+    """Return whether to send it back. If not, count it under the reason, unless it has been dealt with before."""
+    source = source_of(letter)
+    if not source:
+        result.foreign += 1
+    elif source[0] not in done:
+        result.other_topics[source[0]] += 1
+    elif letter.offset >= done[source[0]].get(letter.partition, 0):
+        if fact(letter, "omitted") != "record" and size_of(letter) <= _LARGEST:
+            return True
+        result.too_large += 1
+    return False
+
+
+def _original(letter: Incoming) -> Outgoing:
     headers = [header for header in letter.headers if not header[0].startswith(HEADER_PREFIX)]
-    return Outgoing(topic, letter.key, letter.value, [*headers, REDRIVEN])
+    return Outgoing(fact(letter, "source.topic"), letter.key, letter.value, [*headers, REDRIVEN])

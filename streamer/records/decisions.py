@@ -84,6 +84,7 @@ class Decision(Event):
     decided_at: datetime
     label: Label
     probability: Probability
+    calibrated: bool | None = None  # None in records from before there was such a field
     decided_by: DecidedBy
     llm: Answer | None
     demonstrations: list[Demonstration]

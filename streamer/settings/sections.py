@@ -87,6 +87,7 @@ class KafkaSettings(Section):
 
 class InputSettings(Section):
     topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$")
+    start: Literal["earliest", "latest"] | None = None
     fields: dict[InputField, str] = {}
     label_topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$")
     label_fields: dict[LabelField, str] = {}
@@ -281,7 +282,6 @@ class BudgetSettings(Section):
 
 class WorkerSettings(Section):
     max_buffered: PositiveInt = 4_096
-    max_failure_share: Share | None = None
     join_window_days: PositiveFloat = 7
     shutdown_seconds: PositiveFloat = 25
     stuck_seconds: PositiveFloat = 300

@@ -1,7 +1,8 @@
 """Each embedder has a log of its own. The first is `model-updates`; later ones are copies of it, re-embedded."""
 
+from streamer.kafka.broker_view import Topic
 from streamer.kafka.key_value import KeyValueTopic
-from streamer.kafka.topics import Topic, Topics
+from streamer.kafka.topics import Topics
 
 
 def labels_group(log_id: str) -> str:

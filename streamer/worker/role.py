@@ -4,7 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import structlog
 
@@ -78,3 +78,7 @@ class Role(ABC):
     def notices(self) -> Iterator[Problem]:
         """What `streamer status` should show, though the worker is ready."""
         yield from ()
+
+    def report(self) -> dict[str, Any]:
+        """Return what `streamer status` should know of this role's part in its group, under the role's name."""
+        return {}

@@ -18,7 +18,7 @@ from streamer.engine.process import tune_process
 from streamer.errors import Stop
 from streamer.evidence.database import Corrupt, is_corruption
 from streamer.kafka.errors import RequestFailed
-from streamer.kafka.topic_checks import topic_warnings
+from streamer.kafka.topic_checks import keep_for_ever, topic_warnings
 from streamer.kafka.topics import Topics
 from streamer.learning.checkpoint import discard
 from streamer.llm.backend import Backend, make_backend
@@ -94,13 +94,19 @@ class Service:
         topics = Topics(settings, name)
         topics.kafka.on_offsets_lost = metrics.offsets_lost.inc
         topics.ensure(*topics.all)
+        keep_for_ever(topics)
         embedder = make_embedder(settings.embedder)
         tune_process()
         follower = Follower(settings, topics, embedder, self._folder.replica)
         for warning in topic_warnings(topics, settings, follower.log):
             log.warning(warning)
         roles = [follower, *self._roles(follower, embedder, backend)]
-        facts = {"id": name, "roles": self._wanted, "prompt_key": follower.replica.prompt_key}
+        facts = {
+            "id": name,
+            "host": socket.gethostname(),
+            "roles": self._wanted,
+            "prompt_key": follower.replica.prompt_key,
+        }
         monitor = Watchdog(topics, roles, self._folder.worker_id, facts)
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
         self._repeat("index", follower.replica.index_builder.rebuild_due)

@@ -47,20 +47,29 @@ def audit(cluster):
 CLEAN = {"lost": 0, "doubled": 0, "disordered": 0}
 
 
+def _rewarded(record):
+    """Its decision, if that was about the judged pair; and its rehearsal, unless the LLM was asked in earnest."""
+    trial, rehearsal = record["trial"], record.get("rehearsal")
+    own_pair = record["stated"] and record["stated"]["version"] == record["judgment"]["version"]
+    if trial and own_pair and record["stated"]["pair"] != trial["pair"]:
+        trial = None
+    if trial and trial["llm"] and trial.get("review") != "uncertain":
+        rehearsal = None
+    return [asked for asked in (trial, rehearsal) if asked and asked["features"]]
+
+
 def direct_theta(log, dimension, bandit):
     """θ by plain linear algebra over the log's final records."""
     size = 3 * dimension + 6 + SIGNED_FEATURES
     rows, rewards = np.zeros((0, size)), []
     for record in log:
-        trial, label = record["trial"], record["judgment"]["label"]
-        own_pair = record["stated"] and record["stated"]["version"] == record["judgment"]["version"]
-        if not (trial and trial["features"] and label) or (own_pair and record["stated"]["pair"] != trial["pair"]):
-            continue
-        row = np.frombuffer(base64.urlsafe_b64decode(trial["features"]), "<i2") / 4096
-        row[-SIGNED_FEATURES:] *= 1 if label == "relevant" else -1
-        chance = trial["llm"]["probability"]
-        rows = np.vstack([rows, row])
-        rewards.append(round((chance if label == "relevant" else 1 - chance) * 4096) / 4096)
+        label = record["judgment"]["label"]
+        for asked in _rewarded(record) if label else ():
+            row = np.frombuffer(base64.urlsafe_b64decode(asked["features"]), "<i2") / 4096
+            row[-SIGNED_FEATURES:] *= 1 if label == "relevant" else -1
+            chance = asked["llm"]["probability"]
+            rows = np.vstack([rows, row])
+            rewards.append(round((chance if label == "relevant" else 1 - chance) * 4096) / 4096)
     prior = np.zeros(size)
     prior[3 * dimension + 1] = bandit.similarity_prior
     lambdas = [bandit.lambda_state, bandit.lambda_action, bandit.lambda_mutual, bandit.lambda_scalars]

@@ -8,14 +8,17 @@ import urllib.error
 import urllib.request
 import uuid
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
+from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamer.kafka.local_broker import free_port
 from streamer.kafka.reader import Reader
 from streamer.kafka.topics import Topics
 from streamer.settings import Settings
+from streamer.worker.generations import labels_group
 from tests.support.fakes import shop
 from tests.support.waiting import PATIENCE, until
 
@@ -190,6 +193,21 @@ class Cluster:
     def all_committed(self):
         ends = {partition: end for partition, end in self.topics.ends(self.topics.events).items() if end}
         return self.topics.committed("labelers", self.topics.events, ends) == ends
+
+    def delete_groups(self):
+        """As a week with no worker would. It waits for the sessions of workers that were killed."""
+
+        def is_gone(group):
+            (future,) = self.kafka.admin.delete_consumer_groups([self.kafka.name(group)]).values()
+            return not future.exception() or future.exception().args[0].name() == "GROUP_ID_NOT_FOUND"
+
+        until(lambda: is_gone("labelers") and is_gone(labels_group(self.topics.id(self.topics.log))))
+
+    def reset_offsets(self, offsets):
+        """As an operator would, while no worker runs."""
+        places = [TopicPartition(self.topics.events.name, *place) for place in offsets.items()]
+        with closing(self.kafka.consumer("labelers")) as consumer:
+            consumer.commit(offsets=places, asynchronous=False)
 
     def __enter__(self):
         return self

@@ -1,4 +1,4 @@
-"""Produces a record over Kafka's protocol itself, since no client sends a header name that is not UTF-8."""
+"""Requests in Kafka's protocol itself, which the client has no way to send."""
 
 import socket
 import struct
@@ -21,13 +21,23 @@ def _sized(data):
 
 
 def produce_with_header(address, topic, value, name):
-    """To partition 0."""
+    """To partition 0, with a header whose name need not be UTF-8."""
     record = _sized(b"\0\0\0\1" + _sized(value) + b"\2" + _sized(name) + _sized(b"value"))
     now = round(1000 * time.time())
     checked = struct.pack(">hiqqqhii", 0, 0, now, now, -1, -1, -1, 1) + record
     batch = struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, _crc32c(checked)) + checked
     head = struct.pack(">hhihhhiih", 0, 3, 1, -1, -1, -1, 30_000, 1, len(topic))
-    request = head + topic.encode() + struct.pack(">iii", 1, 0, len(batch)) + batch
+    _send(address, head + topic.encode() + struct.pack(">iii", 1, 0, len(batch)) + batch)
+
+
+def reassign(address, topic, node):
+    """Starts to move partition 0 to that broker alone. Compact arrays and strings count one more than they hold."""
+    head = struct.pack(">hhihbi", 45, 0, 1, -1, 0, 30_000)
+    name = bytes([2, len(topic) + 1]) + topic.encode()
+    _send(address, head + name + struct.pack(">bibibbb", 2, 0, 2, node, 0, 0, 0))
+
+
+def _send(address, request):
     host, port = address.rsplit(":", 1)
     with socket.create_connection((host, int(port))) as connection:
         connection.sendall(struct.pack(">i", len(request)) + request)

@@ -21,18 +21,20 @@ class DoomedProducer:
 
     def __init__(self, producer):
         self._producer = producer
+        self._has_results = False  # a commit of bookmarks alone is not the worst moment
 
     def __getattr__(self, name):
         is_labelers = threading.current_thread().name == "labeler"  # without transactions, only its repeats show
-        if self.armed and (name == "commit_transaction" or (name == "flush" and is_labelers)):
+        is_commit = name == "commit_transaction" or (name == "flush" and is_labelers)
+        if self.armed and self._has_results and is_commit:
             self._producer.flush(5)
             os.kill(os.getpid(), signal.SIGKILL)
-        if self.armed_to_publish and name == "produce":
-            return self._produce_until_a_manifest
+        self._has_results &= not is_commit
         return getattr(self._producer, name)
 
-    def _produce_until_a_manifest(self, topic, value, key, *others, **options):
-        if key == b"manifest":
+    def produce(self, topic, value, key, *others, **options):
+        self._has_results |= not topic.endswith(".summary")
+        if self.armed_to_publish and key == b"manifest":
             self._producer.flush(5)
             os.kill(os.getpid(), signal.SIGKILL)
         self._producer.produce(topic, value, key, *others, **options)

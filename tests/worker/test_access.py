@@ -12,6 +12,7 @@ import pytest
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
 from streamer.errors import Stop
+from streamer.kafka.broker_view import Topic
 from streamer.kafka.local_broker import free_port
 from streamer.kafka.msk import token_callback
 from streamer.kafka.sender import Sender
@@ -104,7 +105,14 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         assert hidden.exit_code() == 1
         assert f"cannot be created: {cluster.topics.events.name}" in hidden.log
 
-        grant(ACLS[:-1])
+        grant([*ACLS[:-1], (ResourceType.TOPIC, "expert-labels", ["DESCRIBE_CONFIGS"])])
+        a_week = Topic(cluster.topics.labels.name, 1, {"retention.ms": "604800000"})
+        assert not cluster.topics.reconfigure(a_week)
+        expiring = cluster.start(**login())
+        assert expiring.exit_code() == 1
+        assert f"--entity-name {a_week.name} --add-config retention.ms=-1,retention.bytes=-1" in expiring.log
+        assert not cluster.topics.reconfigure(cluster.topics.labels)
+
         no_transactions = cluster.start(**login())
         assert no_transactions.exit_code() == 1
         assert "TRANSACTIONAL_ID_AUTHORIZATION_FAILED" in no_transactions.log
@@ -117,6 +125,9 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         worker.reaches("model_records", 1, state="rewarded")
         assert (len(cluster.decisions(5)), len(cluster.dead_letters(1))) == (5, 1)
         assert f'"{PASSWORD}"' not in worker.log
+
+        assert not cluster.topics.reconfigure(a_week)
+        assert "--add-config" in cluster.start("labeler", **login()).ready().log  # a deployment that has run goes on
 
 
 def test_clients_that_stand_idle_renew_their_msk_tokens(secured, monkeypatch):

@@ -4,13 +4,14 @@ SHORT = {"workers": 2, "events": 900, "labels": 150, "freezes": 0, "bursts": 1, 
 SHORT |= {"student": False}  # test_student has its faults
 
 
-def test_kills_and_a_broker_restart_lose_and_double_nothing(tmp_path):
-    report = chaos.run(tmp_path, **SHORT, kills=3, restarts=1, delivery="exactly-once")
+def test_kills_a_broker_restart_lost_groups_and_a_coordinators_move_lose_and_double_nothing(tmp_path):
+    report = chaos.run(tmp_path, **SHORT, kills=3, restarts=1, lost_groups=1, moves=1, delivery="exactly-once")
     assert chaos.passed(report), report
     assert report["rewards"] > 50
+    assert report["rehearsals"] >= chaos.SEEDS
 
 
 def test_the_same_check_reports_duplicates_without_transactions(tmp_path):
-    report = chaos.run(tmp_path, **SHORT, kills=1, restarts=0, delivery="at-least-once")
+    report = chaos.run(tmp_path, **SHORT, kills=1, restarts=0, lost_groups=0, moves=0, delivery="at-least-once")
     assert report["doubled"] > 0
     assert (report["lost"], report["wrong_labels"], report["equal_theta"]) == (0, 0, True)

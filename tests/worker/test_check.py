@@ -1,7 +1,7 @@
 import json
 
+from streamer.kafka.broker_view import Topic
 from streamer.kafka.local_broker import free_port
-from streamer.kafka.topics import Topic
 from streamer.operations.check import Check
 from streamer.settings import Settings
 from tests.support.cluster import events

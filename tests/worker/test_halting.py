@@ -11,17 +11,6 @@ from tests.support.fakes import SimulatedLlm, ToyEngine, shop
 from tests.support.stub_llm import completion, error
 from tests.support.waiting import until
 
-BAD = Reject("invalid", "")
-
-
-def test_a_share_that_the_user_set_halts_on_most_recent_events_and_not_on_a_steady_trickle():
-    rule = HaltRule(Settings(worker={"max_failure_share": 0.5}), "topic")
-    assert not rule.halt_reason([BAD, None, None] * 1_000)
-    rule.record([BAD] * 50)
-    assert rule.halt_reason([BAD])
-    assert not rule.halt_reason([None] * 100 + [BAD])
-    assert not HaltRule(Settings(worker={"max_failure_share": 1}), "topic").halt_reason([BAD] * 1_000)
-
 
 def test_bursts_pass_a_worker_that_has_labelled_even_after_a_restart_and_wrong_fields_do_not(cluster, llm):
     cluster.seed()
@@ -46,21 +35,23 @@ def test_bursts_pass_a_worker_that_has_labelled_even_after_a_restart_and_wrong_f
     assert len(cluster.dead_letters()) < 700
 
 
-def test_a_halted_worker_keeps_its_partitions_and_its_lag(cluster):
+def test_a_halted_worker_keeps_its_partitions_and_its_lag_until_the_topic_has_a_good_event(cluster):
     cluster.seed()
-    workers = [cluster.start(worker__max_failure_share=0.5, worker__stuck_seconds=5) for _ in range(2)]
+    workers = [cluster.start(worker__max_buffered=300, worker__stuck_seconds=5) for _ in range(2)]
     until(lambda: sorted(worker.metric("assigned_partitions") for worker in workers) == [1, 2])
-    cluster.send_events([b"{"] * 300, partition=0)
+    cluster.send_events([b"{"] * 600, partition=0)
     halted = until(lambda: next((worker for worker in workers if worker.metric("halted")), None))
     (peer,) = set(workers) - {halted}
 
-    lag = 300 - len(cluster.dead_letters())
+    lag = 600 - len(cluster.dead_letters())
     halted.reaches("lag_events", lag)
-    until(lambda: f"lag {lag} events" in (said := cluster.status()) and "most recent events fail (invalid" in said)
-    cluster.send_events(events(30))
-    until(lambda: peer.metric("decisions_total"))
-    assert (lag >= 250, peer.metric("halted"), halted.get("/healthz")[0]) == (True, 0, 200)
+    until(lambda: f"lag {lag} events" in (said := cluster.status()) and "100 events have failed" in said)
+    assert (lag > 500, peer.metric("halted"), halted.get("/healthz")[0]) == (True, 0, 200)
     assert halted.metric("assigned_partitions")
+
+    cluster.send_events(events(1), partition=0)  # behind more bad records than the worker can hold
+    until(cluster.all_committed)
+    assert (audit(cluster), len(cluster.decisions(1))) == (CLEAN, 1)
 
 
 def test_an_llm_that_refuses_everything_halts_the_worker_until_it_answers(cluster, llm):

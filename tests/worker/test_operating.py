@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from streamer.kafka.topics import Topic
+from streamer.kafka.broker_view import Topic
 from tests.support.checks import CLEAN, audit, conforms, direct_theta
 from tests.support.cluster import events
 from tests.support.waiting import until
@@ -68,6 +68,7 @@ def test_status_before_and_with_a_worker(cluster):
     until(cluster.all_committed)
     until(lambda: any(b'"rewarded":1' in record.value for record in cluster.records(cluster.topics.summary)))
 
+    until(lambda: "partitions [0, 1, 2]" in (said := cluster.status()) and ", active" in said)
     busy = run(cluster, "status", "--json")
     assert (busy["lag"]["total"], busy["labelers"][0]["partitions"], busy["learners"][0]["active"]) == (
         0,
@@ -80,7 +81,13 @@ def test_status_before_and_with_a_worker(cluster):
     risky = {"query-ad-events": {"cleanup.policy": "compact"}, "expert-labels": {"retention.ms": "86400000"}}
     cluster.topics.ensure(*(Topic(f"risky.{cluster.prefix}{name}", 1, config) for name, config in risky.items()))
     warnings = run(cluster, "status", "--json", kafka__prefix=f"risky.{cluster.prefix}")["warnings"]
-    assert ("is compacted" in warnings[0], "retention.ms to -1" in warnings[1]) == (True, True)
+    assert ("--add-config retention.ms=-1" in warnings[0], "is compacted" in warnings[1]) == (True, True)
+
+
+def test_status_passes_over_what_it_cannot_use_in_the_summary(cluster):
+    cluster.send(cluster.topics.summary, [{"schema_version": 1, "calibrated": True, "written_at": 0}], key="model")
+    cluster.send(cluster.topics.summary, [b"hello"], key=b"\xff")
+    assert "no labeler is consuming" in run(cluster, "status")
 
 
 def test_explain_rebuilds_the_very_prompt_and_labels_a_new_pair(cluster, llm):

@@ -4,6 +4,11 @@ import random
 
 from aiohttp import web
 
+from streamer.errors import Reject
+from streamer.kafka.broker_view import Topic
+from streamer.kafka.dead_letters import DeadLetters
+from streamer.kafka.reader import Incoming
+from streamer.operations.redrive import redrive
 from tests.support.checks import CLEAN, audit, conforms, headers
 from tests.support.cluster import as_label, event, events
 from tests.support.fakes import case
@@ -73,6 +78,29 @@ def test_an_events_own_fault_is_a_dead_letter_and_redrive_sends_it_back_once(clu
     assert "Sent back 0" in cluster.command("redrive").stdout
     assert sorted(decision["event_id"] for decision in cluster.decisions(4)) == ["filtered", "fine", "long", "vague"]
     assert [record.headers[0] for record in cluster.records(cluster.topics.events)] == [("trace", b"t1")] * 7
+
+
+def test_redrive_passes_over_foreign_records_and_keeps_another_topics_letters_for_its_own_settings(cluster):
+    topics, former = cluster.topics, Topic(cluster.prefix + "former-input", 1, {})
+    topics.ensure(former, progress := topics.compacted("redrive-progress"))
+
+    def send_letter(topic, value):
+        letter = DeadLetters("").letter(Incoming(topic.name, 0, 0, 0, None, value, []), Reject("invalid", ""))
+        cluster.send(topics.dead_letters, [value], headers=letter.headers)
+
+    send_letter(topics.events, b"sent back by an earlier release")
+    cluster.send(progress, [{"schema_version": 1, "offsets": [[0, 1]]}], key=topics.id(topics.dead_letters))
+    cluster.send(topics.dead_letters, [b"foreign", None])
+    send_letter(former, b"former")
+    send_letter(topics.events, b"ours")
+    said = " ".join(cluster.command("redrive").stdout.split())
+    assert all(words in said for words in ("Sent back 1", "Passed over 2 records", f"1 dead letter from {former.name}"))
+    for name, count in ((former.name, 1), (former.name, 0), (None, 0)):
+        assert redrive(cluster.settings.changed(input={"topic": name}), dry_run=False).by_cause.total() == count
+    assert [record.value for topic in (topics.events, former) for record in cluster.records(topic, 1)] == [
+        b"ours",
+        b"former",
+    ]
 
 
 def test_redriven_events_that_fail_again_halt_nothing(cluster):

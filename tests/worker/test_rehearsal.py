@@ -1,6 +1,7 @@
 import re
+import time
 
-from tests.support.cluster import as_label
+from tests.support.cluster import as_label, events
 from tests.support.fakes import shop
 from tests.support.waiting import until
 
@@ -26,3 +27,32 @@ def test_labelling_waits_for_the_seeds_that_came_with_the_events(cluster):
     cluster.send_events(one.event.model_dump() for one in seeds[::50])
     cluster.start()
     assert {decision["decided_by"] for decision in cluster.decisions(30)} == {"expert"}
+
+
+DEFAULT = {"rehearsal__labels": None}
+
+
+def test_a_new_deployment_rehearses_all_its_seeds_before_its_backlog(cluster, llm):
+    cluster.seed(300)
+    cluster.send_events(events(500))
+    llm.holds = lambda ad: len(llm.asked) > 150
+    worker = cluster.start(**DEFAULT)
+    worker.reaches("model_calibrated", 1)
+    until(lambda: "labelled pairs left to rehearse" in worker.get("/readyz")[1])
+    assert (worker.get("/readyz")[0], worker.get("/healthz")[0], worker.metric("lag_events") > 0) == (503, 200, True)
+    llm.holds = lambda ad: False
+    assert {decision["calibrated"] for decision in cluster.decisions(500)} == {True}
+    assert ["seed" in ad for ad in llm.asked] == [True] * 300 + [False] * 500
+    assert worker.ready().metric("uncalibrated_decisions_total") == 0
+
+
+def test_too_few_seeds_give_labels_that_say_so_and_later_seeds_are_waited_for(cluster):
+    worker = cluster.start(**DEFAULT, selection__policy="none")
+    cluster.seed(20)
+    cluster.send_events(events(10))
+    assert {decision["calibrated"] for decision in cluster.decisions(10)} == {False}
+    worker.reaches("uncalibrated_decisions_total", 10)
+    time.sleep(0.5)  # the labeler trusts its last look for so long
+    cluster.seed(200)
+    cluster.send_events(events(100, "later"))
+    assert {decision["calibrated"] for decision in cluster.decisions(110)[10:]} == {True}

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from confluent_kafka import TopicPartition
 
+from streamer.kafka.broker_view import Topic
 from streamer.kafka.errors import Reconnect
-from streamer.kafka.topics import Topic
 from streamer.kafka.writer import Outgoing, Writer
 from tests.support.cluster import event, events
 from tests.support.waiting import until

@@ -44,7 +44,7 @@ class ProgressWatch:
         return standstills
 
 
-def count_committed(jobs: list[Job], commit_started: float) -> None:
+def count_committed(jobs: list[Job], commit_started: float, *, should_be_calibrated: bool) -> None:
     order, commit, total = (metrics.stage_seconds.labels(stage) for stage in ("order", "commit", "total"))
     commit_seconds, now = time.monotonic() - commit_started, time.time()
     for job in jobs:
@@ -54,6 +54,7 @@ def count_committed(jobs: list[Job], commit_started: float) -> None:
         if isinstance(job.outcome, Decision):
             metrics.decisions.labels(job.outcome.label, job.outcome.decided_by).inc()
             metrics.grades.labels(job.outcome.grade or "none").inc()
+            metrics.uncalibrated.inc(should_be_calibrated and not job.outcome.calibrated)
             if job.outcome.review:
                 metrics.review_requests.labels(job.outcome.review).inc()
         elif isinstance(job.outcome, Tombstone):

@@ -8,21 +8,28 @@ Invariants:
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
 import structlog
 
+from streamer.engine.pipeline import Request
 from streamer.errors import Reject
+from streamer.kafka.backlog import first_positions, latest_pairs
+from streamer.kafka.bookmarks import Bookmarks
 from streamer.kafka.clients import LABELERS
 from streamer.kafka.dead_letters import REDRIVEN, DeadLetters
-from streamer.kafka.errors import Redo, RegistryDown, TooLarge
+from streamer.kafka.errors import Reconnect, Redo, RegistryDown, TooLarge
 from streamer.kafka.groups import GroupReader
 from streamer.kafka.key_value import KeyValueTopic
+from streamer.kafka.positions import labelers_positions
 from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.records.decisions import Decision, ReviewRequest
 from streamer.settings import Settings
 from streamer.worker.follower import Follower
-from streamer.worker.labeler.buffer import EventBuffer, Job, Tombstone
+from streamer.worker.labeler.bookmarking import BookmarkSchedule
+from streamer.worker.labeler.buffer import EventBuffer, Job
+from streamer.worker.labeler.calibration_wait import CalibrationWait
 from streamer.worker.labeler.halting import KNOWN_GOOD_PREFIX, HaltRule
 from streamer.worker.labeler.intake import Intake
 from streamer.worker.labeler.progress import ProgressWatch, count_committed
@@ -51,6 +58,9 @@ class Labeler(Role):
     ) -> None:
         super().__init__(settings, topics)
         self._start = StartGate(settings, topics, follower)
+        self._calibration = CalibrationWait(follower, pipeline)
+        self._unsubmitted: list[Request] = []
+        self._schedule = BookmarkSchedule()
         self._pipeline = pipeline
         self._worker_id = worker_id
         self._buffer = EventBuffer(self.settings.worker.max_buffered)
@@ -59,6 +69,7 @@ class Labeler(Role):
         self._summary = KeyValueTopic(topics, topics.summary)
         self._rule = HaltRule(settings, topics.events.name)
         self._stored_keys: frozenset[str] = frozenset()  # those of the rule's that Kafka holds
+        self._input_is_valid = False  # seen in the latest records, while halted
         self._failed_commits = 0
         self._waiting: str | None = "starting"
         self._halted: str | None = None
@@ -70,14 +81,16 @@ class Labeler(Role):
         metrics.halted.set_function(lambda: any(problem.state == "halted" for problem in self.problems()))
 
     def serve(self) -> None:
+        self._waiting = "the labeler is starting transactions. If that lasts, its log has Kafka's reason"
+        self._renew_writer()
+        self._bookmarks = Bookmarks(self.topics, LABELERS, self.topics.events)
+        self._store_first_positions()
         while self.running() and self._must_wait():
             self.stopping.wait(0.2)
         if not self.running():
             return
-        self._waiting = "the labeler is starting transactions. If that lasts, its log has Kafka's reason"
         self._read_known_good()
-        self._renew_writer()
-        with closing(GroupReader(self.topics, self.topics.events, LABELERS, self._assigned, self._revoked)) as reader:
+        with closing(GroupReader(self.topics, self._assigned, self._revoked)) as reader:
             self._positions, self._waiting, self._failed_commits = reader.positions, None, 0
             try:
                 while self.running():
@@ -90,6 +103,18 @@ class Labeler(Role):
     def _renew_writer(self) -> None:
         self._writer = Writer(self.kafka, f"labeler-{self._worker_id}")
 
+    def _store_first_positions(self) -> None:
+        """Do it before any wait, so that `latest` means the same moment to every worker and every restart."""
+        topics = self.topics
+        if self._bookmarks.read() is not None:
+            return
+        self._waiting = f"the labeler is finding its place in {topics.events.name}"
+        positions = labelers_positions(topics, topics.partitions(topics.events), stable=True)
+        try:
+            self._writer.write(self._bookmarks.entries(positions or first_positions(topics, self.settings)))
+        except Redo as error:
+            raise Reconnect(str(error)) from None
+
     def _read_known_good(self) -> None:
         self._stored_keys = frozenset(key for key in self._summary.read() if key.startswith(KNOWN_GOOD_PREFIX))
 
@@ -101,18 +126,24 @@ class Labeler(Role):
         return reason is not None
 
     def _turn(self, reader: GroupReader) -> None:
-        requests = self._intake.requests(())
+        self._unsubmitted += self._intake.requests(())
         for record in reader.read(256, _POLL_SECONDS):
             if record.partition in self._buffer.by_partition:
                 self._buffer.add(job := Job(record))
-                requests += self._intake.requests([job])
+                self._unsubmitted += self._intake.requests([job])
                 if self._throttle(reader):
                     break
-        if requests:
-            self._pipeline.submit(requests)
+        if self._unsubmitted or self._calibration.reason:
+            self._submit()
         if time.monotonic() >= self._next_commit:
             self._commit(reader)
             self._throttle(reader)
+
+    def _submit(self) -> None:
+        self._calibration.update(time.monotonic())
+        if not self._calibration.reason:
+            self._pipeline.submit(self._unsubmitted)
+            self._unsubmitted = []
 
     def _throttle(self, reader: GroupReader) -> bool:
         changes = self._buffer.pauses()
@@ -124,25 +155,28 @@ class Labeler(Role):
         deadline = time.monotonic() + _DRAIN_SHARE * self.settings.worker.shutdown_seconds
         while not self._halted and (self._pipeline.drain() or self._buffer.finished(1)):
             if time.monotonic() > deadline:
-                self._commit(reader)
-                return
+                break
             self._turn(reader)
+        self._commit(reader, is_last=True)
 
-    def _commit(self, reader: GroupReader) -> None:
+    def _commit(self, reader: GroupReader, *, is_last: bool = False) -> None:
         jobs = self._buffer.finished(1_000)
+        rejected = {job: job.outcome for job in jobs if isinstance(job.outcome, Reject)}
         # Redriven events come all at once, and many are bound to fail again.
-        counted = (job.outcome for job in jobs if REDRIVEN not in job.record.headers)
-        failures = [one if isinstance(one, Reject) else None for one in counted if not isinstance(one, Tombstone)]
-        if self._must_halt(failures) or not jobs:
+        failures = [failure for job, failure in rejected.items() if REDRIVEN not in job.record.headers]
+        if self._must_halt(failures):
             return
         started, known_good = time.monotonic(), self._rule.known_good
         ends = {job.record.partition: job.record.offset + 1 for job in jobs}
+        marked = self._schedule.due(ends, started, urgent=is_last or bool(rejected))
+        if not (jobs or marked):
+            return
         try:
             records = [record for job in jobs for record in self._output(job)]
             records += map(self._summary.entry, known_good - self._stored_keys)
-            self._writer.write(records, reader.progress(ends))
+            self._writer.write(records, reader.progress(ends | marked, self._bookmarks.entries(marked)))
         except TooLarge as error:
-            self._dead_letters.shrink(error, [job.record for job in jobs if isinstance(job.outcome, Reject)])
+            self._dead_letters.shrink(error, [job.record for job in rejected])
             return
         except RegistryDown:
             self._next_commit = time.monotonic() + _REDO_SECONDS
@@ -155,7 +189,8 @@ class Labeler(Role):
         self._failed_commits = 0
         self._buffer.release(jobs)
         self._rule.record(failures)
-        count_committed(jobs, started)
+        self._schedule.committed(ends, marked, started)
+        count_committed(jobs, started, should_be_calibrated=self.settings.calibration.enabled)
 
     def _redo_later(self, error: Redo) -> None:
         metrics.kafka_retries.labels("redo").inc()
@@ -176,11 +211,11 @@ class Labeler(Role):
         elif isinstance(job.outcome, Reject):
             yield self._dead_letters.letter(job.record, job.outcome)
 
-    def _must_halt(self, failures: list[Reject | None]) -> bool:
+    def _must_halt(self, failures: list[Reject]) -> bool:
         """It stays up, because a crash loop would send another window of events to `dead-letters` each time."""
-        if self._halted and self._rule.share is not None:
-            return True
         self._rule.learn(self._stored_keys)
+        if self._input_is_valid:
+            self._rule.learn([self._rule.input_key])
         self._rule.learn_from(job.outcome for job in self._buffer.jobs() if isinstance(job.outcome, Decision))
         if not (halt_reason := self._rule.halt_reason(failures)):
             if self._halted:
@@ -188,9 +223,7 @@ class Labeler(Role):
             self._halted = None
             return False
         self._next_commit = time.monotonic() + _REDO_SECONDS
-        if self._rule.share is not None:
-            self._pipeline.drain()
-        elif not all(job.outcome for job in self._buffer.jobs()):
+        if not all(job.outcome for job in self._buffer.jobs()):
             return True  # an event that is still out may yet give a label
         if not self._halted:
             self._halted = f"halted: {halt_reason}"
@@ -200,23 +233,27 @@ class Labeler(Role):
     def _assigned(self, starts: Mapping[int, int]) -> None:
         for partition, offset in starts.items():
             self._buffer.open(partition, offset)
+        self._schedule.assigned(starts)
 
     def _revoked(self, partitions: list[int]) -> None:
         self._buffer.close(partitions)
         self._intake.drop(partitions)
+        self._schedule.revoked(partitions)
+        self._unsubmitted = [request for request in self._unsubmitted if not request.cancelled]
         self._pipeline.stop_cancelled()
         self._failed_commits = 0  # commits are expected to fail during a rebalance
 
     def measure(self) -> None:
         if self._halted:
             self._read_known_good()  # a peer may have labelled an event since
+            self._input_is_valid = self._input_is_valid or bool(latest_pairs(self.topics))
         self._watch.measure(self._positions, self.topics.ends(self.topics.events))
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         yield from llm_problems(self._pipeline.caller)
-        if self._waiting:
-            yield Problem("waiting", self._waiting)
+        if waiting := self._waiting or self._calibration.reason:
+            yield Problem("waiting", waiting)
         if self._failed_commits > 2:
             yield Problem("kafka_outage", "Kafka refuses the labeler's commits. Its log has the reason")
         if self._halted:
@@ -229,3 +266,6 @@ class Labeler(Role):
 
     def notices(self) -> Iterator[Problem]:
         return self._pipeline.notices()
+
+    def report(self) -> dict[str, Any]:
+        return {} if self._waiting else {self.name: {"partitions": sorted(self._buffer.by_partition)}}

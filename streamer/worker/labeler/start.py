@@ -5,8 +5,8 @@ import time
 import structlog
 
 from streamer.kafka import labels
-from streamer.kafka.clients import LABELERS
-from streamer.kafka.labels import Offsets, committed_labels, label_ends
+from streamer.kafka.decisions import has_labelled
+from streamer.kafka.labels import Offsets, label_ends, label_positions
 from streamer.kafka.topics import Topics
 from streamer.records.pairs import LABELS
 from streamer.settings import Settings
@@ -45,11 +45,10 @@ class StartGate:
         """Only a new deployment waits for them: a bulk seeding must not hold up a restart."""
         topics = self._topics
         if self._seeds is None:
-            is_new = not topics.committed(LABELERS, topics.events, topics.partitions(topics.events))
-            self._seeds = label_ends(topics) if is_new else {}
+            self._seeds = {} if has_labelled(topics) else label_ends(topics)
         if not self._seeds:
             return True
-        unread = labels.unread(self._seeds, committed_labels(topics, labels_group(self._follower.log_id)))
+        unread = labels.unread(self._seeds, label_positions(topics, labels_group(self._follower.log_id)))
         if unread != self._unread:
             self._unread, self._moved_at = unread, time.monotonic()
         if unread and time.monotonic() - self._moved_at > _PATIENCE_SECONDS:

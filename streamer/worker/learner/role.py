@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -97,6 +98,9 @@ class Learner(Role):
 
     def notices(self) -> Iterator[Problem]:
         return self._rehearsal.notices()
+
+    def report(self) -> dict[str, Any]:
+        return {self.name: {"active": self._term is not None}}
 
     def measure(self) -> None:
         lags = term.lags() if (term := self._term) else {"labels": 0, "decisions": 0}

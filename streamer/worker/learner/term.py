@@ -24,8 +24,8 @@ from streamer.kafka.dead_letters import DeadLetters
 from streamer.kafka.errors import TooLarge
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.labels import LabelReader, label_ends, parse_labels
-from streamer.kafka.reader import Incoming, Progress
-from streamer.kafka.writer import Outgoing, Writer
+from streamer.kafka.reader import Incoming
+from streamer.kafka.writer import Outgoing, Progress, Writer
 from streamer.learning.join import Joiner
 from streamer.learning.ledger import Ledger, LedgerRow, Place
 from streamer.learning.replica import Model
@@ -43,7 +43,6 @@ log = structlog.get_logger()
 _LABEL_BATCH = 128
 _DECISION_BATCH = 2_000
 _SAVE_SECONDS = 5
-_RENEWAL_SECONDS = 3_600  # Kafka forgets an offset that has not been committed for a week
 _FAR_BEHIND = 10_000  # decisions, past which labels do not wait for the ledger
 
 
@@ -62,7 +61,7 @@ class Term:
         self._joiner = Joiner(follower.replica, embedder, self._window)
         self._held: list[Incoming] = []  # labels that wait for the ledger to reach `_backlog`
         self._published: Model | None = None
-        self._next_save, self._next_renewal = time.monotonic() + _SAVE_SECONDS, time.monotonic() + _RENEWAL_SECONDS
+        self._next_save = time.monotonic() + _SAVE_SECONDS
 
     def open(self, stack: ExitStack, ledger_path: Path) -> None:
         topics, group = self._topics, labels_group(self._follower.log_id)
@@ -75,6 +74,7 @@ class Term:
         starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
         self._decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
         self._labels = LabelReader(topics, group, stack)
+        self._writer.write([], self._labels.progress())  # so that offsets and bookmarks both exist from now on
         self._backlog, self._first_labels = topics.ends(topics.decisions), label_ends(topics)
         self._replay = stack.enter_context(
             closing(Replay(self._follower, self._joiner, self._labels.starts[topics.labels.name]))
@@ -151,12 +151,7 @@ class Term:
         new = self._logged.at([row.place for row in seen if row.event_id in labelled])
         updates, ambiguous = self._joiner.merge(parsed.versioned, self._logged, new)
         rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
-        progress = None
-        if records or (not self._held and time.monotonic() > self._next_renewal):
-            progress, self._next_renewal = (
-                self._labels.progress(),
-                time.monotonic() + _RENEWAL_SECONDS,
-            )
+        progress = self._labels.progress() if records else None
         try:
             letters = [self._dead_letters.letter(*rejection) for rejection in rejected]
             self._write(updates, letters, progress)

@@ -51,6 +51,9 @@ healthy = _declare(Gauge, "healthy", "0 while /healthz fails.")
 
 # The labeler
 decisions = _declare(Counter, "decisions_total", "Labels committed.", label=LABELS, decided_by=get_args(DecidedBy))
+uncalibrated = _declare(
+    Counter, "uncalibrated_decisions_total", "Labels committed uncalibrated, although calibration.enabled is true."
+)
 grades = _declare(Counter, "grades_total", "Labels committed, by grade. With no scale, it is `none`.", grade=("none",))
 dead_letters = _declare(
     Counter, "dead_letters_total", "Dead letters committed.", kind=("event", "label"), reason=REJECTIONS

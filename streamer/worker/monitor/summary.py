@@ -20,7 +20,7 @@ def summarise(replica: Replica) -> dict[str, Any]:
         "generation": replica.generation,
         "prompt_key": replica.prompt_key,
         "version": model.version,
-        "calibrated": model.calibrator.with_llm is not None,
+        "calibrated": model.is_calibrated,
         "pool": {label: model.pool_sizes[label] for label in LABELS},
         "records": {state: model.tallies[state] for state in metrics.RECORD_STATES},
         "quality": asdict(model.quality),

@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from streamer.kafka.errors import RegistryDown, RequestFailed
+from streamer.kafka.errors import Reconnect, RegistryDown, RequestFailed
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.sender import Reporter
 from streamer.kafka.topics import Topics
@@ -18,7 +18,7 @@ from streamer.worker.role import Problem, Role
 log = structlog.get_logger()
 
 WORKER_PREFIX = "worker/"
-REPORT_SECONDS = 30
+REPORT_SECONDS = 10
 _LONG_OUTAGE_SECONDS = 15  # a group's session: after that, clients have nothing left worth keeping
 
 
@@ -54,7 +54,7 @@ class Watchdog:
             if started - self._down_since > _LONG_OUTAGE_SECONDS:
                 self._reconnect("Kafka was down")
             self._down_since = None
-        with suppress(RequestFailed):  # the next check reports a broker that is down
+        with suppress(RequestFailed, Reconnect):  # the next check reports a broker that is down
             for role in self._roles:
                 role.measure()
         if (registry := self._topics.codec.registry) and registry.outage:
@@ -89,7 +89,12 @@ class Watchdog:
 
     def _report(self) -> None:
         notices = [notice for role in self._roles for notice in role.notices()]
-        report = {"problems": [problem._asdict() for problem in (*self.problems(), *notices)], **self._facts}
+        report: dict[str, Any] = {
+            "problems": [problem._asdict() for problem in (*self.problems(), *notices)],
+            **self._facts,
+        }
+        for role in self._roles:
+            report |= role.report()
         if (report != self._reported or time.monotonic() > self._report_due) and not self._signed_off:
             self._reported, self._report_due = report, time.monotonic() + REPORT_SECONDS
             self._send(
