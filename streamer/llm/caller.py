@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 NO_PROBABILITIES = (
     "the LLM gives no probabilities, so rewards and calibration rest on its labels alone. "
-    'Use a model that gives log-probabilities, with llm.reasoning_effort = "none"'
+    'Use a model that gives log-probabilities, with llm.reasoning_effort = "none" and no speculative decoding'
 )
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 1.0

@@ -1,12 +1,11 @@
 """Reads the grade in a chat model's reply, and each grade's probability. When in doubt, there is no grade."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from streamer.llm.reasoning import ANSWER_TAGS, without_reasoning, without_special_tokens
-from streamer.llm.verdict import Token
+from streamer.llm.tokens import Token, as_written, weigh
 from streamer.records.decisions import Grades
 from streamer.records.scale import Scale
 
@@ -35,30 +34,18 @@ class GradeReader:
         return found[0] if (found := self._find(reply)) else None
 
     def probabilities(self, tokens: Sequence[Token], grade: str) -> Grades | None:
-        """Follows the reply until only one grade fits, and gives each rival token's mass to the grades that fit it.
-
-        Where a rival starts several grades, the server does not say how it would have gone on, so they share it.
-        """
+        """Each grade's probability. Those that no alternative starts share what the alternatives leave over."""
+        tokens = as_written(tokens, self._scale.grades)
         reply = "".join(token.text for token in tokens)
-        if not (found := self._find(reply)) or found[0] != grade:
+        found = self._find(reply)
+        if not found or found[0] != grade:
             return None
-        lead = len(re.sub(rf"\A{_DRESS}", "", reply[: found[1]][::-1]))
-        mass, reach, end = dict.fromkeys(self._scale.grades, 0.0), 1.0, 0
-        for token in tokens:
-            start, end = end, end + len(token.text)
-            if end <= lead:
-                continue
-            for text, logprob in token.alternatives.items():
-                rival = reply[:start] + text
-                if text != token.text and rival.startswith(reply[:lead]):
-                    for one in (fitting := self._fitting(rival[lead:])):
-                        mass[one] += reach * math.exp(min(logprob, 0)) / len(fitting)
-            reach *= math.exp(min(token.logprob, 0))
-            if self._fitting(reply[lead:end]) == [grade]:
-                break
-        if not reach:
+        start = found[1]
+        lead = len(re.sub(rf"\A{_DRESS}", "", reply[:start][::-1]))
+        weighing = weigh(tokens, grade, lead, start, self._fitting)
+        if not weighing:
             return None
-        mass[grade] += reach
+        mass = dict.fromkeys(self._scale.grades, 0.0) | weighing.mass
         unlisted = [one for one, chance in mass.items() if not chance]
         least_listed = min(chance for chance in mass.values() if chance)
         share = min((1 - sum(mass.values())) / max(1, len(unlisted)), least_listed)

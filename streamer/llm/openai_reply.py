@@ -1,13 +1,13 @@
 """A chat completion as servers really send it: they leave out, or send as null, nearly anything."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from streamer.errors import Reject, Retry, Usage
 from streamer.llm.openai_errors import Failure
-from streamer.llm.verdict import Token
+from streamer.llm.tokens import Token, added_up
 
 _IMPOSSIBLE = -9999.0  # OpenAI's own stand-in for a log-probability that it did not compute
 _FILTERED = ("content_filter", "safety", "prohibited_content", "blocklist", "recitation", "refusal", "guardrail")
@@ -46,16 +46,17 @@ class _Logprobs(BaseModel):
     def as_tokens(self) -> list[Token]:
         if self.content:
             return [
-                _token(one.token, one.logprob, {t.token: t.logprob for t in one.top_logprobs or ()})
+                _token(one.token, one.logprob, ((rival.token, rival.logprob) for rival in one.top_logprobs or ()))
                 for one in self.content
             ]
         texts = self.tokens or []
         rivals = self.top_logprobs or [None] * len(texts)
-        return [_token(*parts) for parts in zip(texts, self.token_logprobs or (), rivals, strict=False)]
+        scored = zip(texts, self.token_logprobs or (), rivals, strict=False)
+        return [_token(text, logprob, (listed or {}).items()) for text, logprob, listed in scored]
 
 
-def _token(text: str, logprob: float | None, rivals: Mapping[str, float | None] | None) -> Token:
-    known = {rival: chance for rival, chance in (rivals or {}).items() if chance is not None}
+def _token(text: str, logprob: float | None, rivals: Iterable[tuple[str, float | None]]) -> Token:
+    known = added_up((rival, score) for rival, score in rivals if score is not None)
     return Token(text, _IMPOSSIBLE if logprob is None else logprob, known)
 
 

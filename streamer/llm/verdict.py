@@ -1,13 +1,13 @@
 """Reads the label in a chat model's reply, and its probability. When in doubt, there is no label."""
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from streamer.llm.reasoning import ANSWER_TAGS, blank, without_reasoning, without_sections, without_special_tokens
-from streamer.records.pairs import LABELS, Label
+from streamer.llm.tokens import Token, as_written, chance_of, weigh
+from streamer.records.pairs import Label
 
 _FLAGS = re.IGNORECASE | re.DOTALL
 _TAGGED = re.compile(rf"<\s*(?:{'|'.join(ANSWER_TAGS)})\s*>([^<]*)(?=<\s*/|\Z)", _FLAGS)
@@ -29,12 +29,6 @@ _LONGEST_ANSWER = 20_000  # characters at the end of a reply, which bounds the t
 _LEAST_DOUBT = 1e-6
 
 
-class Token(NamedTuple):
-    text: str
-    logprob: float
-    alternatives: Mapping[str, float]
-
-
 class Mention(NamedTuple):
     label: Label
     start: int
@@ -43,6 +37,7 @@ class Mention(NamedTuple):
 
 class VerdictReader:
     def __init__(self, words: Mapping[Label, str]) -> None:
+        self._as_prompted = list(words.values())
         self._words = {label: word.lower() for label, word in words.items()}
         self._spellings = {label: [word] for label, word in self._words.items()}
         self._spellings["irrelevant"] += [no + self._words["relevant"] for no in ("not ", "not_", "non-")]
@@ -68,41 +63,29 @@ class VerdictReader:
 
     def probability(self, tokens: Sequence[Token], label: Label, ad: str = "") -> float | None:
         """P(relevant): each label's mass, over all its spellings, where the reply commits to one."""
+        tokens = as_written(tokens, self._as_prompted)
         reply = "".join(token.text for token in tokens)
         mention = self._find(reply, ad)
         if not mention or mention.label != label:
             return None
-        # The label may share a token with the tag or emphasis before it, so rivals branch off from there on.
         lead = len(re.sub(rf"\A{_DRESS}", "", reply[: mention.start][::-1]))
-        mass = dict.fromkeys(LABELS, 0.0)
-        reach, end = 1.0, 0
-        for token in tokens:
-            start, end = end, end + len(token.text)
-            if end <= lead:
-                continue
-            for text, logprob in token.alternatives.items():
-                rival = reply[:start] + text
-                if text != token.text and rival.startswith(reply[:lead]) and (side := self._side(rival[lead:])):
-                    mass[side] += reach * math.exp(min(logprob, 0))
-            reach *= math.exp(min(token.logprob, 0))
-            if side := self._side(reply[lead:end]):
-                if side != label or not reach:
-                    return None
-                mass[label] += reach
-                other: Label = "irrelevant" if label == "relevant" else "relevant"
-                mass[other] = mass[other] or reach * _unlisted_odds(token)
-                return mass["relevant"] / sum(mass.values())
-        return None
+        weighing = weigh(tokens, label, lead, mention.start, self._fitting)
+        if not weighing or not weighing.deciding_token:
+            return None
+        mass = weighing.mass
+        other: Label = "irrelevant" if label == "relevant" else "relevant"
+        mass[other] = mass.get(other) or weighing.own_chance * _unlisted_odds(weighing.deciding_token)
+        return mass["relevant"] / sum(mass.values())
 
-    def _side(self, text: str) -> Label | None:
-        """The one label that `text` spells, or starts to."""
+    def _fitting(self, text: str) -> list[Label]:
+        """The label that `text` spells, or starts to. Text that could start both, such as a tag, gives neither."""
         letters = re.sub(rf"\A{_DRESS}", "", text).lower()
         sides = [
             label
             for label, spellings in self._spellings.items()
             if any(word.startswith(letters) or re.match(rf"{re.escape(word)}\b", letters) for word in spellings)
         ]
-        return sides[0] if len(sides) == 1 else None
+        return sides if len(sides) == 1 else []
 
     def _find(self, reply: str, ad: str) -> Mention | None:
         text = without_reasoning(reply).rstrip()
@@ -180,9 +163,8 @@ class VerdictReader:
 
 def _unlisted_odds(token: Token) -> float:
     """The most that a label missing from the alternatives can have had, for each unit of the chosen token's chance."""
-    chances = {
-        text: math.exp(min(logprob, 0)) for text, logprob in {**token.alternatives, token.text: token.logprob}.items()
-    }
+    chances = {text: chance_of(logprob) for text, logprob in token.alternatives.items()}
+    chances[token.text] = token.chance
     unlisted = 1 - sum(chances.values())
     most = min(unlisted, *chances.values()) if token.alternatives else unlisted
     return max(most, _LEAST_DOUBT) / chances[token.text]

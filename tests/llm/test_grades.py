@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from streamer.llm.grade_reader import GradeReader
 from streamer.llm.prompt import wording_for
 from streamer.llm.reasoning import stated_reason
-from streamer.llm.verdict import Token, VerdictReader
+from streamer.llm.tokens import Token
+from streamer.llm.verdict import VerdictReader
 from streamer.records.pairs import JudgedPair, Pair
 from streamer.records.scale import Scale
 from streamer.settings import Settings

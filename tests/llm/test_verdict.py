@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.llm.verdict import Token, VerdictReader
+from streamer.llm.tokens import Token
+from streamer.llm.verdict import VerdictReader
 
 READER = VerdictReader({"relevant": "relevant", "irrelevant": "irrelevant"})
 REPLIES = {
