@@ -10,25 +10,34 @@ class Usage(NamedTuple):
     completion_tokens: int = 0
     cached_tokens: int = 0  # among the prompt's
 
+    def plus(self, other: "Usage | None") -> "Usage":
+        return Usage(*map(sum, zip(self, other, strict=True))) if other else self
+
+
+UNCOUNTED = Usage()  # of a call that the server may have billed, and gave no count for
+
 
 class Stop(Exception):
     """A person must act. The message names the cause and the fix."""
 
 
 class Reject(Exception):
-    """This one record is at fault: dead-letter it, or report its line, and go on."""
+    """This one record is at fault: dead-letter it, or report its line, and go on.
 
-    def __init__(self, reason: str, detail: str) -> None:
+    `usage` is that of the LLM call which showed the fault, or None if no call was billed.
+    """
+
+    def __init__(self, reason: str, detail: str, usage: Usage | None = None) -> None:
         super().__init__(detail)
         self.reason = reason
+        self.usage = usage
 
 
 class AskAgain(Reject):
     """The LLM's answer names no clear label. Ask a bounded number of times, then reject."""
 
-    def __init__(self, detail: str, usage: Usage | None = None) -> None:
-        super().__init__("unreadable_answer", detail)
-        self.usage = usage or Usage()
+    def __init__(self, detail: str, usage: Usage = UNCOUNTED) -> None:
+        super().__init__("unreadable_answer", detail, usage)
 
 
 class SetAside(Exception):
@@ -40,12 +49,16 @@ class SetAside(Exception):
 
 
 class Retry(Exception):
-    """A call failed, and may work next time. Whose fault it is has yet to be found out."""
+    """A call failed, and may work next time. Whose fault it is has yet to be found out.
 
-    def __init__(self, reason: str, wait_seconds: float = 0.0) -> None:
+    `usage` is None if the call was not billed.
+    """
+
+    def __init__(self, reason: str, wait_seconds: float = 0.0, usage: Usage | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
         self.wait_seconds = wait_seconds
+        self.usage = usage
 
 
 class Throttled(Retry):

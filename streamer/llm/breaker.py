@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from streamer.errors import Pause, Reject, Retry
+from streamer.llm.failures import NEXT_STEPS, REFUSALS
 
 _PROBE_SECONDS = 0.25  # the least time between probes, which many failing prompts share
 _FIRST_OUTAGE_PROBE_SECONDS = 2.0
@@ -17,17 +18,6 @@ _OUTAGE_FAILURES = 8
 _OUTAGE_SECONDS = 3.0
 _LONG_FAILURE_SECONDS = 30.0
 _CHANCE_OF_A_WRONG_BLAME = 1e-8
-
-_REFUSED = "Check llm.model, llm.extra_body and the prompt settings"
-_NEXT_STEPS = {
-    "bad_key": "Correct OPENAI_API_KEY, and restart",
-    "forbidden": "Correct OPENAI_API_KEY or its rights",
-    "quota_exhausted": "Add credit",
-    "unknown_model_or_url": "Check llm.model, and llm.base_url, which usually ends in /v1",
-    "rate_limited": "Set budget.requests_per_minute or budget.tokens_per_minute below the account's limits",
-    "too_long": "Lower prompt.max_demonstration_chars or selection.per_label",
-    **dict.fromkeys(("bad_request", "content_filter", "unreadable_answer"), _REFUSED),
-}
 
 
 class Tally(NamedTuple):
@@ -55,11 +45,11 @@ class Outage(NamedTuple):
     @property
     def is_refusal(self) -> bool:
         """The server is up and refuses what we send, so the deployment is at fault."""
-        return self.reason in ("bad_request", "content_filter", "too_long", "unreadable_answer")
+        return self.reason in ("bad_request", *REFUSALS)
 
     def __str__(self) -> str:
         cause = "the LLM refuses even a prompt known to be good" if self.is_refusal else "the LLM is unavailable"
-        return f"{cause} ({self.reason}). {_NEXT_STEPS.get(self.reason, 'Bring the server back, or wait')}"
+        return f"{cause} ({self.reason}). {NEXT_STEPS[self.reason]}"
 
 
 class CircuitBreaker:

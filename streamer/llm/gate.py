@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 import structlog
 
-from streamer.errors import AskAgain, Reject, Retry, Stop, Usage
+from streamer.errors import Reject, Retry, Stop, Usage
 from streamer.llm.backend import Backend
 from streamer.llm.budget import Budget, Charge
 from streamer.llm.prompt import Prompt
@@ -58,11 +58,7 @@ class Gate:
         finally:
             self.throttle.end(retry=queue == "retry")
             self._changed.set()
-        # Where the server does not say, and may well have billed the call, the estimate stands.
-        if isinstance(outcome, Answer | AskAgain) and outcome.usage.prompt_tokens:
-            self.budget.settle(charge, outcome.usage)
-        elif isinstance(outcome, Retry) and outcome.reason != "timeout":
-            self.budget.settle(charge, Usage())
+        self.budget.settle(charge, _billed(outcome.usage, prompt))
         return Call(outcome, started, time.monotonic(), charge.money)
 
     async def _admit(self, prompt: Prompt, queue: Queue) -> Charge | None:
@@ -100,3 +96,10 @@ class Gate:
             self._announced_at = now
             log.warning("pausing at a limit of the budget", limit=self.held_by, seconds=round(delay))
         return delay
+
+
+def _billed(usage: Usage | None, prompt: Prompt) -> Usage:
+    """What a call is charged in the end. Where a billed call has no count of its prompt, the estimate stands."""
+    if usage is None:
+        return Usage()
+    return usage if usage.prompt_tokens else usage._replace(prompt_tokens=prompt.estimated_tokens)

@@ -14,10 +14,10 @@ import openai
 import orjson
 import structlog
 
-from streamer.errors import AskAgain, Retry, Stop
+from streamer.errors import UNCOUNTED, AskAgain, Reject, Retry, Stop, Usage
 from streamer.llm.grade_reader import GradeReader, graded_answer
-from streamer.llm.openai_errors import Failure
-from streamer.llm.openai_reply import Reply
+from streamer.llm.openai_errors import Failure, transport_failure
+from streamer.llm.openai_reply import Reply, failure_in
 from streamer.llm.openai_request import RequestForm
 from streamer.llm.prompt import Prompt, Wording
 from streamer.llm.reasoning import stated_reason
@@ -33,10 +33,7 @@ _LISTING_SECONDS = 5
 
 class OpenAiBackend:
     def __init__(self, settings: LlmSettings, wording: Wording) -> None:
-        # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
-        limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
-        # Its time-out is per read, and it reports a refused connection as a time-out.
-        self._http = openai.DefaultAioHttpClient(limits=limits, timeout=None, event_hooks={"response": [_cap]})
+        self._http = _http_client(settings)
         self._client = client = _connect(settings, self._http)
         self._url = client.base_url.copy_with(path=client.base_url.path.rstrip("/") + "/chat/completions")
         headers = {**client.auth_headers, **client.default_headers}
@@ -83,17 +80,24 @@ class OpenAiBackend:
 
     async def _complete(self, prompt: Prompt, insist: bool) -> Reply:
         form = first = self._form.with_more_room() if insist else self._form
+        billed: Usage | None = None  # for the forms that were refused
         while True:
             try:
                 reply = await self._post(form.body(prompt.instruction, prompt.body + self._reminder * insist))
             except Failure as failure:
-                if not (amended := form.amended(failure) or self._guess(form, failure)):
-                    raise failure.classify() from None
+                failure.prompt = prompt.text
+                amended = form.amended(failure) or self._guess(form, failure)
+                if not amended:
+                    raise _also_billed(failure.classify(), billed) from None
                 form = amended
+                billed = failure.usage.plus(billed) if failure.usage else billed
+            except (Retry, Reject) as error:
+                raise _also_billed(error, billed) from None
             else:
                 self._form_has_worked = True
                 if form is not first:
                     self._adopt(form.lasting())
+                reply.usage = reply.usage.plus(billed)
                 return reply
 
     def _guess(self, form: RequestForm, failure: Failure) -> RequestForm | None:
@@ -114,20 +118,28 @@ class OpenAiBackend:
             async with asyncio.timeout(self._settings.timeout_seconds):
                 response = await self._http.send(request)
         except TimeoutError:
-            raise Retry("timeout") from None
-        except Exception:  # the transport lets aiohttp's and the ssl module's own errors through
-            raise Retry("unreachable") from None
+            raise Retry("timeout", usage=UNCOUNTED) from None
+        except Exception as error:
+            raise transport_failure(error) from None
         if not response.is_success:
-            raise Failure(response.status_code, _error_in(response), response.headers)
+            raise failure_in(response.status_code, response.content, response.headers)
         return Reply(response.content, response.headers)
 
 
-def _error_in(response: httpx2.Response) -> object:
+def _also_billed(error: Retry | Reject, earlier: Usage | None) -> Retry | Reject:
+    if earlier:
+        error.usage = earlier.plus(error.usage)
+    return error
+
+
+def _http_client(settings: LlmSettings) -> httpx2.AsyncClient:
+    # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
+    limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
     try:
-        body = orjson.loads(response.content)
-    except ValueError:
-        return response.text
-    return body.get("error", body) if isinstance(body, dict) else body
+        # Its time-out is per read, and it reports a refused connection as a time-out.
+        return openai.DefaultAioHttpClient(limits=limits, timeout=None, event_hooks={"response": [_cap]})
+    except OSError:  # the only file that it opens is that of the trusted certificates
+        raise Stop("cannot read the trusted TLS certificates. Set SSL_CERT_FILE to a PEM file, or unset it.") from None
 
 
 def _connect(settings: LlmSettings, http: httpx2.AsyncClient) -> openai.AsyncOpenAI:

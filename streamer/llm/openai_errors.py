@@ -4,6 +4,7 @@ Servers quote prompts and keys in their messages, so those are matched here and 
 """
 
 import re
+import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,11 +13,18 @@ from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Self
 
-from streamer.errors import AskAgain, Pause, Reject, Retry, Throttled
+import aiohttp
+
+from streamer.errors import UNCOUNTED, AskAgain, Pause, Reject, Retry, Throttled, Usage
 
 _LONGEST_WAIT = 600.0
 _MATCHED_CHARS = 20_000
-_NO_QUOTA = re.compile(r"insufficient_quota|billing_")
+_GATEWAY_TIMEOUTS = (408, 504, 524)  # the model behind the gateway may have gone on to answer
+_SPEND_LIMIT_CODE = re.compile(r"spend(ing)?_limit|usage_limit|billing_hard_limit|budget_exceeded")
+_SPEND_LIMIT = re.compile(r"spend(ing)? (limit|cap)|api usage limit|key limit exceeded")
+_NO_CREDIT_CODE = re.compile(r"insufficient_quota|billing_|credit_balance")
+_NO_CREDIT = re.compile(r"credit balance")
+_STREAMING = re.compile(r"\bstream(ing)?\b|流式")
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|too many tokens|string_above_max_length")
 _OVER_THE_RATE_BY_ITSELF = re.compile(r"request (is )?too large")
@@ -31,19 +39,23 @@ _STATUS_BY_NAME = {
 }
 
 
-@dataclass
+@dataclass(repr=False)
 class Failure(Exception):
     status: int
     body: object
     headers: Mapping[str, str]
+    usage: Usage | None = None  # if the server gave a count
+    prompt: str = ""
 
     @classmethod
-    def inside_a_200(cls, error: object, headers: Mapping[str, str]) -> Self:
-        failure = cls(502, error, headers)
+    def inside_a_200(cls, error: object, headers: Mapping[str, str], usage: Usage | None) -> Self:
+        failure = cls(502, error, headers, usage)
         numbers = (failure.field(name) for name in ("code", "status", "status_code"))
         stated = [int(number) for number in numbers if re.fullmatch(r"[45]\d\d", number)]
         named = [status for status, names in _STATUS_BY_NAME.items() if names.search(failure.names)]
         failure.status = [*stated, *named, failure.status][0]
+        if failure.status >= 500:  # the server took the request, and the model may have begun on it
+            failure.usage = usage or UNCOUNTED
         return failure
 
     def field(self, name: str) -> str:
@@ -57,9 +69,25 @@ class Failure(Exception):
     def said(self) -> str:
         return str(self.body)[:_MATCHED_CHARS].lower()
 
+    def says(self, words: re.Pattern[str]) -> bool:
+        """Whether the server says this itself. Words that have the same neighbours in the prompt are a quotation."""
+        phrases = re.finditer(rf"(\w{{1,30}} )?({words.pattern})( \w{{1,30}})?", self.said)
+        return any(phrase[0] not in self.prompt.lower() for phrase in phrases)
+
     def classify(self) -> Retry | Reject:
-        status, wait = self.status, _hinted_wait(self.headers)
-        if status == 402 or _NO_QUOTA.search(self.names):
+        error = self._error()
+        # Some servers bill a prompt that they filter.
+        may_be_billed = error.reason in ("content_filter", "unreadable_answer") or self.status in _GATEWAY_TIMEOUTS
+        error.usage = self.usage or (UNCOUNTED if may_be_billed else None)
+        return error
+
+    def _error(self) -> Retry | Reject:
+        status = self.status
+        wait = _hinted_wait(self.headers)
+        # OpenAI gives a spend limit the same type as a lack of credit, so the limit is looked for first.
+        if _SPEND_LIMIT_CODE.search(self.names) or self.says(_SPEND_LIMIT):
+            return Pause("spend_limit", wait)
+        if status == 402 or _NO_CREDIT_CODE.search(self.names) or self.says(_NO_CREDIT):
             return Pause("quota_exhausted", wait)
         if status == 429 and _OVER_THE_RATE_BY_ITSELF.search(self.said):
             return Reject("too_long", "the prompt alone is over the account's tokens a minute; lower prompt.max_chars")
@@ -77,7 +105,21 @@ class Failure(Exception):
             return Reject("too_long", "the prompt is too long for the model; lower prompt.max_chars")
         if _OUT_OF_ROOM.search(self.said):
             return AskAgain("the LLM ran out of tokens before it answered; raise llm.max_tokens")
+        if self.says(_STREAMING):
+            return Pause("streaming_only")
         return Retry("forbidden" if status == 403 else "bad_request")
+
+
+def transport_failure(error: Exception) -> Retry:
+    """What a call that got no response calls for. The client wraps only some of aiohttp's errors."""
+    for cause in (error, error.__cause__):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return Pause("bad_certificate")
+        if isinstance(cause, aiohttp.ClientSSLError):
+            return Retry("tls_failed")
+        if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
+            return Retry("unreachable")
+    return Retry("unreachable", usage=UNCOUNTED)  # the connection broke, perhaps after the request had arrived
 
 
 def _hinted_wait(headers: Mapping[str, str]) -> float:

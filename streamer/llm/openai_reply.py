@@ -1,16 +1,19 @@
 """A chat completion as servers really send it: they leave out, or send as null, nearly anything."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic_core import from_json
 
-from streamer.errors import Reject, Retry, Usage
+from streamer.errors import UNCOUNTED, Pause, Reject, Retry, Usage
 from streamer.llm.openai_errors import Failure
 from streamer.llm.tokens import Token, added_up
 
 _IMPOSSIBLE = -9999.0  # OpenAI's own stand-in for a log-probability that it did not compute
 _FILTERED = ("content_filter", "safety", "prohibited_content", "blocklist", "recitation", "refusal", "guardrail")
+_EVENT_STREAM = re.compile(rb"^data:", re.MULTILINE)
 
 T = TypeVar("T")
 
@@ -91,12 +94,13 @@ class _PromptDetails(BaseModel):
 class _Usage(BaseModel):
     prompt_tokens: NonNegativeInt | None = None
     completion_tokens: NonNegativeInt | None = None
+    total_tokens: Lenient[NonNegativeInt] = None
     prompt_tokens_details: Lenient[_PromptDetails] = None
     prompt_cache_hit_tokens: NonNegativeInt | None = None
 
 
 class _Completion(BaseModel):
-    choices: list[_Choice] | None = None
+    choices: Lenient[list[_Choice]] = None
     usage: Lenient[_Usage] = None
     error: Any = None
 
@@ -107,13 +111,18 @@ class Reply:
         try:
             completion = _Completion.model_validate_json(raw)
         except ValidationError:
-            raise Retry("no_completion") from None
+            if _EVENT_STREAM.search(raw):
+                raise Pause("streaming_only", usage=UNCOUNTED) from None
+            raise Retry("no_completion", usage=UNCOUNTED) from None
+        count = _counted(completion.usage)
+        self.usage = count or UNCOUNTED
         choice = completion.choices[0] if completion.choices else _Choice()
         if error := completion.error or choice.error:
-            raise Failure.inside_a_200(error, headers)
-        message, ending = choice.message or _Message(), (choice.finish_reason or "").lower()
+            raise Failure.inside_a_200(error, headers, count)
+        message = choice.message or _Message()
+        ending = (choice.finish_reason or "").lower()
         if ending.startswith(_FILTERED) or message.refusal:
-            raise Reject("content_filter", "the LLM refused or filtered its answer")
+            raise Reject("content_filter", "the LLM refused or filtered its answer", self.usage)
         self.truncated = ending in ("length", "max_tokens")
         content = message.content or ""
         self.text = content if isinstance(content, str) else "".join(part.answer for part in content)
@@ -121,12 +130,26 @@ class Reply:
             # A server that looks for reasoning and finds no end to it files the whole answer there.
             self.text = message.reasoning_content or message.reasoning or ""
         if ending == "error" or not (self.text.strip() or self.truncated):
-            raise Retry("no_completion")
+            raise Retry("no_completion", usage=self.usage)
         self.tokens = choice.logprobs.as_tokens() if choice.logprobs else []
-        self.usage = _billed(completion.usage or _Usage())
 
 
-def _billed(usage: _Usage) -> Usage:
-    prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or _PromptDetails()
+def failure_in(status: int, raw: bytes, headers: Mapping[str, str]) -> Failure:
+    """The failure in a response that has an error status."""
+    try:
+        completion = _Completion.model_validate_json(raw)
+    except ValidationError:  # it is text, or a list of errors
+        return Failure(status, raw.decode(errors="replace"), headers)
+    return Failure(status, completion.error or from_json(raw), headers, _counted(completion.usage))
+
+
+def _counted(usage: _Usage | None) -> Usage | None:
+    if not usage:
+        return None
+    prompt = usage.prompt_tokens or 0
+    # Some servers bill reasoning that shows only in the total.
+    beyond_the_prompt = (usage.total_tokens or 0) - prompt if prompt else 0
+    completion = max(usage.completion_tokens or 0, beyond_the_prompt)
+    details = usage.prompt_tokens_details or _PromptDetails()
     cached = details.cached_tokens or usage.prompt_cache_hit_tokens or 0
-    return Usage(prompt, usage.completion_tokens or 0, min(cached, prompt))
+    return Usage(prompt, completion, min(cached, prompt)) if prompt or completion else None

@@ -14,7 +14,8 @@ _OPTIONAL = re.compile(r"\b(top_logprobs|logprobs|temperature|max_tokens|max_com
 _NO_SYSTEM_ROLE = re.compile(
     r"roles must alternate|system (role|message|prompt|instruction)|developer instr|support 'system'"
 )
-_ROOM_DOES_NOT_FIT = re.compile(r"too large|too long|context[ _](length|size|window)|less than|at most|exceed")
+_ROOM_DOES_NOT_FIT = re.compile(r"too large|too long|context[ _](length|size|window)|less than|at most|exceed|\bstream")
+_MAY_BE_ABOUT_THE_FORM = ("bad_request", "forbidden", "streaming_only")
 _ABOUT_ROOM = re.compile(r"max_(completion_|new_)?tokens|in the completion|output tokens")
 
 
@@ -44,7 +45,7 @@ class RequestForm:
             return replace(self, system_role=False)
         if _ABOUT_ROOM.search(said) and _ROOM_DOES_NOT_FIT.search(said):
             return replace(self, room=self._room // 4) if self._room // 4 >= _LEAST_ROOM else None
-        if failure.status != 500 and failure.classify().reason not in ("bad_request", "forbidden"):
+        if failure.status != 500 and failure.classify().reason not in _MAY_BE_ABOUT_THE_FORM:
             return None
         named = (name for name in (failure.field("param"), *_OPTIONAL.findall(said)) if name in self._options)
         return next(map(self.without, named), None)

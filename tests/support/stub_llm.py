@@ -49,7 +49,10 @@ def learnable(ad, body):
 class StubLlm:
     """Set `respond(ad, body)` to return a response, or None for an ordinary one; and `holds(ad)` to stall."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        """With a server's `ssl.SSLContext`, it speaks HTTPS."""
+        self._tls = tls
+        self.hangs_up = False
         self.respond = lambda ad, body: None
         self.delay = lambda ad: 0
         self.holds = lambda ad: False
@@ -69,10 +72,13 @@ class StubLlm:
                 await asyncio.sleep(0.05)
         finally:
             self.in_flight -= 1
+        if self.hangs_up:
+            request.transport.close()
         scripted = self.respond(ad, body)
         return ordinary(ad) if scripted is None else scripted
 
     async def _list(self, request):
+        self.headers = request.headers
         return web.json_response({"data": self.models})
 
     async def _start(self):
@@ -81,8 +87,8 @@ class StubLlm:
         app.router.add_get("/v1/models", self._list)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024, ssl_context=self._tls).start()
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 
 from streamer.engine.pipeline import Pipeline
-from streamer.errors import AskAgain
 from streamer.llm.budget import LIMITS
 from streamer.llm.caller import NO_PROBABILITIES, Caller
+from streamer.llm.failures import SERVER_FAILURES
 from streamer.llm.gate import Call
 from streamer.records.decisions import Answer
 from streamer.worker.monitor import metrics
@@ -21,7 +21,7 @@ def watch(pipeline: Pipeline) -> None:
     metrics.spent_today.set_function(lambda: gate.budget.spent(time.time()))
     metrics.set_aside.set_function(lambda: len(pipeline.set_aside))
     metrics.llm_probabilities.set_function(lambda: math.nan if (has := caller.has_probabilities) is None else has)
-    metrics.mark(metrics.llm_paused, metrics.SERVER_FAILURES, lambda: (o := caller.breaker.outage) and o.reason)
+    metrics.mark(metrics.llm_paused, SERVER_FAILURES, lambda: (o := caller.breaker.outage) and o.reason)
     metrics.mark(metrics.budget_paused, LIMITS, lambda: gate.held_by)
 
 
@@ -35,8 +35,7 @@ def observe_call(call: Call) -> None:
     metrics.spend.inc(call.price)
     metrics.llm_calls.labels("ok" if isinstance(call.outcome, Answer) else call.outcome.reason).inc()
     metrics.llm_call_seconds.observe(call.ended - call.started)
-    if isinstance(call.outcome, Answer | AskAgain):
-        usage = call.outcome.usage
+    if usage := call.outcome.usage:
         metrics.llm_tokens.labels("prompt").inc(usage.prompt_tokens)
         metrics.llm_tokens.labels("completion").inc(usage.completion_tokens)
         metrics.llm_cached_tokens.inc(usage.cached_tokens)
