@@ -16,6 +16,10 @@ _STEPS_AFTER_A_SERVER_FAILURE = {
     "spend_limit": "Raise the spend limit of the key, project or organisation at the provider, or wait until it resets",
     "bad_key": "Correct OPENAI_API_KEY, and restart",
     "forbidden": "Correct OPENAI_API_KEY or its rights",
+    "key_withheld": (
+        "The server wants a key, and one that OpenAI issued is not sent over plain HTTP to another machine. "
+        "Use an https:// URL or the server's own key, or set llm.allow_key_over_http = true, and restart"
+    ),
     "unknown_model_or_url": "Check llm.model, and llm.base_url, which usually ends in /v1",
     "bad_request": _CHECK_THE_REQUEST,
     "streaming_only": (

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, suppress
 from datetime import date
 from typing import Any
@@ -16,6 +16,7 @@ import structlog
 
 from streamer.errors import UNCOUNTED, AskAgain, Reject, Retry, Stop, Usage
 from streamer.llm.grade_reader import GradeReader, graded_answer
+from streamer.llm.key_guard import KeyGuard, key_was_withheld
 from streamer.llm.openai_errors import Failure, transport_failure
 from streamer.llm.openai_reply import Reply, failure_in
 from streamer.llm.openai_request import RequestForm
@@ -33,8 +34,9 @@ _LISTING_SECONDS = 5
 
 class OpenAiBackend:
     def __init__(self, settings: LlmSettings, wording: Wording) -> None:
-        self._http = _http_client(settings)
-        self._client = client = _connect(settings, self._http)
+        base_url = str(settings.base_url or os.environ.get("OPENAI_BASE_URL", ""))
+        self._http = _http_client(settings, base_url)
+        self._client = client = _connect(base_url, self._http)
         self._url = client.base_url.copy_with(path=client.base_url.path.rstrip("/") + "/chat/completions")
         headers = {**client.auth_headers, **client.default_headers}
         self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
@@ -81,14 +83,20 @@ class OpenAiBackend:
     async def _complete(self, prompt: Prompt, insist: bool) -> Reply:
         form = first = self._form.with_more_room() if insist else self._form
         billed: Usage | None = None  # for the forms that were refused
+        may_guess = not self._form_has_worked
+        guesses: Iterator[RequestForm] | None = None
         while True:
             try:
                 reply = await self._post(form.body(prompt.instruction, prompt.body + self._reminder * insist))
             except Failure as failure:
                 failure.prompt = prompt.text
-                amended = form.amended(failure) or self._guess(form, failure)
+                amended = form.amended(failure)
+                verdict = failure.classify()
+                if not amended and may_guess and verdict.reason == "bad_request":
+                    guesses = guesses or form.guesses()
+                    amended = next(guesses, None)
                 if not amended:
-                    raise _also_billed(failure.classify(), billed) from None
+                    raise _also_billed(verdict, billed) from None
                 form = amended
                 billed = failure.usage.plus(billed) if failure.usage else billed
             except (Retry, Reject) as error:
@@ -99,11 +107,6 @@ class OpenAiBackend:
                     self._adopt(form.lasting())
                 reply.usage = reply.usage.plus(billed)
                 return reply
-
-    def _guess(self, form: RequestForm, failure: Failure) -> RequestForm | None:
-        """Some servers refuse a field that they do not know without naming it, and this is the newest."""
-        unexplained = not self._form_has_worked and failure.classify().reason == "bad_request"
-        return form.without("reasoning_effort") if unexplained else None
 
     def _adopt(self, form: RequestForm) -> None:
         if form != self._form:
@@ -122,7 +125,9 @@ class OpenAiBackend:
         except Exception as error:
             raise transport_failure(error) from None
         if not response.is_success:
-            raise failure_in(response.status_code, response.content, response.headers)
+            failure = failure_in(response.status_code, response.content, response.headers)
+            failure.key_withheld = key_was_withheld(response.request)
+            raise failure
         return Reply(response.content, response.headers)
 
 
@@ -132,18 +137,23 @@ def _also_billed(error: Retry | Reject, earlier: Usage | None) -> Retry | Reject
     return error
 
 
-def _http_client(settings: LlmSettings) -> httpx2.AsyncClient:
+def _http_client(settings: LlmSettings, base_url: str) -> httpx2.AsyncClient:
     # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
     limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
+    guard = KeyGuard(httpx2.URL(base_url))
+    hooks: dict[str, list[Any]] = {
+        "request": [] if settings.allow_key_over_http else [guard.withhold],
+        "response": [_cap],
+    }
     try:
         # Its time-out is per read, and it reports a refused connection as a time-out.
-        return openai.DefaultAioHttpClient(limits=limits, timeout=None, event_hooks={"response": [_cap]})
+        return openai.DefaultAioHttpClient(limits=limits, timeout=None, event_hooks=hooks, mounts=guard.direct_routes)
     except OSError:  # the only file that it opens is that of the trusted certificates
         raise Stop("cannot read the trusted TLS certificates. Set SSL_CERT_FILE to a PEM file, or unset it.") from None
 
 
-def _connect(settings: LlmSettings, http: httpx2.AsyncClient) -> openai.AsyncOpenAI:
-    url = urlsplit(str(settings.base_url or os.environ.get("OPENAI_BASE_URL", "")))
+def _connect(base_url: str, http: httpx2.AsyncClient) -> openai.AsyncOpenAI:
+    url = urlsplit(base_url)
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not key and not url.geturl():
         raise Stop(

@@ -46,6 +46,7 @@ class Failure(Exception):
     headers: Mapping[str, str]
     usage: Usage | None = None  # if the server gave a count
     prompt: str = ""
+    key_withheld: bool = False
 
     @classmethod
     def inside_a_200(cls, error: object, headers: Mapping[str, str], usage: Usage | None) -> Self:
@@ -96,7 +97,7 @@ class Failure(Exception):
         if status >= 500 or status in (408, 409):
             return Retry("server_error", wait)
         if status == 401:
-            return Pause("bad_key")
+            return Pause("key_withheld" if self.key_withheld else "bad_key")
         if status == 404:
             return Pause("unknown_model_or_url")
         if _FILTERED.search(self.said):
@@ -107,7 +108,9 @@ class Failure(Exception):
             return AskAgain("the LLM ran out of tokens before it answered; raise llm.max_tokens")
         if self.says(_STREAMING):
             return Pause("streaming_only")
-        return Retry("forbidden" if status == 403 else "bad_request")
+        if status == 403:
+            return Retry("key_withheld" if self.key_withheld else "forbidden")
+        return Retry("bad_request")
 
 
 def transport_failure(error: Exception) -> Retry:

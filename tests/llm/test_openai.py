@@ -295,7 +295,7 @@ def test_a_reasoning_model_that_refuses_our_parameters_works_with_many_calls_in_
 
     llm.respond = respond
     assert ask(llm.url, times=8).label == "relevant"
-    assert accepted == [{"model", "messages", "max_completion_tokens", "reasoning_effort"}] * 8
+    assert accepted == [{"model", "messages", "max_completion_tokens", "reasoning_effort", "store"}] * 8
 
 
 def test_an_unclear_answer_is_asked_for_again_more_firmly(llm):
