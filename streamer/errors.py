@@ -34,10 +34,14 @@ class Reject(Exception):
 
 
 class AskAgain(Reject):
-    """The LLM's answer names no clear label. Ask a bounded number of times, then reject."""
+    """The LLM's answer names no clear label. Ask a bounded number of times, then reject.
 
-    def __init__(self, detail: str, usage: Usage = UNCOUNTED) -> None:
+    A reply that was cut before it had all the room that the settings allow does not use up one of those attempts.
+    """
+
+    def __init__(self, detail: str, usage: Usage = UNCOUNTED, *, uses_an_attempt: bool = True) -> None:
         super().__init__("unreadable_answer", detail, usage)
+        self.uses_an_attempt = uses_an_attempt
 
 
 class SetAside(Exception):

@@ -175,6 +175,8 @@ class Caller:
                 log.info("the LLM is back")
             self.breaker.answered(call.ended)
         self._observe(call)
+        if isinstance(call.outcome, AskAgain) and not call.outcome.uses_an_attempt:
+            return await self._call(prompt, queue, insist=insist)
         return call
 
     async def _await_probe(self) -> None:

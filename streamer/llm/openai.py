@@ -17,11 +17,12 @@ import structlog
 from streamer.errors import UNCOUNTED, AskAgain, Reject, Retry, Stop, Usage
 from streamer.llm.grade_reader import GradeReader, graded_answer
 from streamer.llm.key_guard import KeyGuard, key_was_withheld
-from streamer.llm.openai_errors import Failure, transport_failure
+from streamer.llm.openai_errors import OUT_OF_TOKENS, Failure, transport_failure
 from streamer.llm.openai_reply import Reply, failure_in
 from streamer.llm.openai_request import RequestForm
 from streamer.llm.prompt import Prompt, Wording
 from streamer.llm.reasoning import stated_reason
+from streamer.llm.room import Room
 from streamer.llm.verdict import VerdictReader
 from streamer.records.decisions import Answer
 from streamer.settings.sections import LlmSettings
@@ -47,26 +48,38 @@ class OpenAiBackend:
         self._scale, self._grade_reader = wording.scale, GradeReader(wording.scale)
         self._form = RequestForm(settings)
         self._form_has_worked = False
+        self._room = Room()
 
     async def ask(self, prompt: Prompt, *, insist: bool = False) -> Answer:
-        reply = await self._complete(prompt, insist)
+        form, reply = await self._complete(prompt, insist)
+        verdict = self._grade_in(reply) if self._scale else self._label_in(reply, prompt)
+        reason_could_be_longer = self._settings.reasons and form.has_room_in_hand
+        if reply.truncated and (not verdict or reason_could_be_longer):
+            raise self._cut_short(prompt, form, reply.usage)
+        if not verdict:
+            raise AskAgain(f"the LLM's answer names no clear {'grade' if self._scale else 'label'}", reply.usage)
+        self._room.answered(prompt, form, reply.usage.completion_tokens)
         return Answer(
             model=self._settings.model_name,
             prompt_version=self._prompt_version,
             reason=stated_reason(reply.text) if self._settings.reasons else None,
-            **self._grade_in(reply) if self._scale else self._label_in(reply, prompt),
+            **verdict,
             **reply.usage._asdict(),
         )
 
-    def _label_in(self, reply: Reply, prompt: Prompt) -> dict[str, Any]:
+    def _label_in(self, reply: Reply, prompt: Prompt) -> dict[str, Any] | None:
         if not (label := self._reader.label(reply.text, prompt.ad, truncated=reply.truncated)):
-            raise AskAgain("the LLM's answer names no clear label", reply.usage)
+            return None
         return {"label": label, "probability": self._reader.probability(reply.tokens, label, prompt.ad)}
 
-    def _grade_in(self, reply: Reply) -> dict[str, Any]:
+    def _grade_in(self, reply: Reply) -> dict[str, Any] | None:
         if not (grade := self._grade_reader.grade(reply.text, truncated=reply.truncated)):
-            raise AskAgain("the LLM's answer names no clear grade", reply.usage)
+            return None
         return graded_answer(self._scale, grade, self._grade_reader.probabilities(reply.tokens, grade))
+
+    def _cut_short(self, prompt: Prompt, form: RequestForm, usage: Usage) -> AskAgain:
+        self._room.cut_short(prompt, form)
+        return AskAgain(OUT_OF_TOKENS, usage, uses_an_attempt=not form.has_room_in_hand)
 
     async def shutdown_date(self) -> date | None:
         # Few servers list one, and their listings come in every shape.
@@ -80,41 +93,46 @@ class OpenAiBackend:
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def _complete(self, prompt: Prompt, insist: bool) -> Reply:
-        form = first = self._form.with_more_room() if insist else self._form
-        billed: Usage | None = None  # for the forms that were refused
+    async def _complete(self, prompt: Prompt, insist: bool) -> tuple[RequestForm, Reply]:
+        """Send the prompt, in other forms if the server refuses ours. Return the form that it took, and its reply."""
+        first = self._room.form_for(prompt, self._form)
+        form = first
         may_guess = not self._form_has_worked
         guesses: Iterator[RequestForm] | None = None
+        billed: Usage | None = None  # for the forms that were refused
         while True:
             try:
-                reply = await self._post(form.body(prompt.instruction, prompt.body + self._reminder * insist))
+                reply = await self._post(form, prompt, insist)
+                break
             except Failure as failure:
                 failure.prompt = prompt.text
+                error = failure.classify()
                 amended = form.amended(failure)
-                verdict = failure.classify()
-                if not amended and may_guess and verdict.reason == "bad_request":
+                if not amended and may_guess and error.reason == "bad_request":
                     guesses = guesses or form.guesses()
                     amended = next(guesses, None)
                 if not amended:
-                    raise _also_billed(verdict, billed) from None
+                    if isinstance(error, AskAgain):
+                        error = self._cut_short(prompt, form, error.usage or UNCOUNTED)
+                    raise _also_billed(error, billed) from None
                 form = amended
                 billed = failure.usage.plus(billed) if failure.usage else billed
-            except (Retry, Reject) as error:
-                raise _also_billed(error, billed) from None
-            else:
-                self._form_has_worked = True
-                if form is not first:
-                    self._adopt(form.lasting())
-                reply.usage = reply.usage.plus(billed)
-                return reply
+            except (Retry, Reject) as unanswered:
+                raise _also_billed(unanswered, billed) from None
+        self._form_has_worked = True
+        if form is not first:
+            self._adopt(form.lasting())
+        reply.usage = reply.usage.plus(billed)
+        return form, reply
 
     def _adopt(self, form: RequestForm) -> None:
         if form != self._form:
             self._form = form
-            changes = {"without": sorted(form.dropped), "system_role": form.system_role, "max_tokens": form.room}
+            changes = {"without": sorted(form.dropped), "system_role": form.system_role}
             log.info("the server refuses our first form of request; going on with another", **changes)
 
-    async def _post(self, body: dict[str, Any]) -> Reply:
+    async def _post(self, form: RequestForm, prompt: Prompt, insist: bool) -> Reply:
+        body = form.body(prompt.instruction, prompt.body + self._reminder * insist)
         # On the SDK's own transport. Its `post` builds each request anew, which costs more CPU than sending it.
         request = httpx2.Request("POST", self._url, headers=self._headers, content=orjson.dumps(body))
         try:
@@ -128,7 +146,7 @@ class OpenAiBackend:
             failure = failure_in(response.status_code, response.content, response.headers)
             failure.key_withheld = key_was_withheld(response.request)
             raise failure
-        return Reply(response.content, response.headers)
+        return Reply(response.content, response.headers, form.reserved)
 
 
 def _also_billed(error: Retry | Reject, earlier: Usage | None) -> Retry | Reject:

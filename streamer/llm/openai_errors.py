@@ -17,6 +17,8 @@ import aiohttp
 
 from streamer.errors import UNCOUNTED, AskAgain, Pause, Reject, Retry, Throttled, Usage
 
+OUT_OF_TOKENS = "the LLM ran out of tokens before it answered; raise llm.max_tokens"
+
 _LONGEST_WAIT = 600.0
 _MATCHED_CHARS = 20_000
 _GATEWAY_TIMEOUTS = (408, 504, 524)  # the model behind the gateway may have gone on to answer
@@ -105,7 +107,7 @@ class Failure(Exception):
         if status == 413 or _TOO_LONG.search(self.said):
             return Reject("too_long", "the prompt is too long for the model; lower prompt.max_chars")
         if _OUT_OF_ROOM.search(self.said):
-            return AskAgain("the LLM ran out of tokens before it answered; raise llm.max_tokens")
+            return AskAgain(OUT_OF_TOKENS)
         if self.says(_STREAMING):
             return Pause("streaming_only")
         if status == 403:

@@ -106,8 +106,11 @@ class _Completion(BaseModel):
 
 
 class Reply:
-    def __init__(self, raw: bytes, headers: Mapping[str, str]) -> None:
-        """Raises Failure for an error inside the 200, Reject for a filtered answer, and Retry if there is none."""
+    def __init__(self, raw: bytes, headers: Mapping[str, str], room: int) -> None:
+        """Raises Failure for an error inside the 200, Reject for a filtered answer, and Retry if there is none.
+
+        `room` is the number of tokens that the request reserved.
+        """
         try:
             completion = _Completion.model_validate_json(raw)
         except ValidationError:
@@ -123,7 +126,8 @@ class Reply:
         ending = (choice.finish_reason or "").lower()
         if ending.startswith(_FILTERED) or message.refusal:
             raise Reject("content_filter", "the LLM refused or filtered its answer", self.usage)
-        self.truncated = ending in ("length", "max_tokens")
+        # Not every server says that it cut a reply.
+        self.truncated = ending in ("length", "max_tokens") or self.usage.completion_tokens == room
         content = message.content or ""
         self.text = content if isinstance(content, str) else "".join(part.answer for part in content)
         if not self.text.strip() and not self.truncated:

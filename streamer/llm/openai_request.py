@@ -8,9 +8,11 @@ from typing import Any, Self
 from streamer.llm.openai_errors import Failure
 from streamer.settings.sections import LlmSettings
 
-_ROOM_TO_REASON = 8  # times llm.max_tokens
+ROOM_STEP = 8  # how many times more room a model gets to reason in, or after a reply that was cut
+_ROOM_FOR_A_LABEL = 64  # or a grade, with its tags or JSON around it
+_ROOM_FOR_A_REASON = 256  # a label, and the 500 characters of a reason that are kept
 _LEAST_ROOM = 16
-_LEAST_LASTING_ROOM = 256
+_ROOM_FIELDS = {"max_tokens", "max_completion_tokens"}
 _OPTIONAL = re.compile(
     r"\b(top_logprobs|logprobs|temperature|max_tokens|max_completion_tokens|reasoning_effort|store)\b"
 )
@@ -33,7 +35,8 @@ class RequestForm:
     settings: LlmSettings
     dropped: frozenset[str] = frozenset()
     system_role: bool = True
-    room: int | None = None  # for the answer, where the settings' own does not fit
+    room: int = 0  # tokens for the answer, or 0 for `first_room`
+    is_squeezed: bool = False  # the server has refused more room than this
 
     def body(self, instruction: str, question: str) -> dict[str, Any]:
         messages = [{"role": "system", "content": instruction}, {"role": "user", "content": question}]
@@ -41,9 +44,6 @@ class RequestForm:
             messages = [{"role": "user", "content": f"{instruction}\n\n{question}"}]
         fields = {"model": self.settings.model_name, "messages": messages, **self._options, **self.settings.extra_body}
         return {name: value for name, value in fields.items() if value is not None}
-
-    def with_more_room(self) -> Self:
-        return replace(self, room=_ROOM_TO_REASON * self._usual_room)
 
     def amended(self, failure: Failure) -> Self | None:
         """A form that might get past this refusal. Refusals can quote the prompt, so keep it only if it works."""
@@ -54,7 +54,8 @@ class RequestForm:
         if self.system_role and _NO_SYSTEM_ROLE.search(said):
             return replace(self, system_role=False)
         if _ABOUT_ROOM.search(said) and _ROOM_DOES_NOT_FIT.search(said):
-            return replace(self, room=self._room // 4) if self._room // 4 >= _LEAST_ROOM else None
+            room = self.reserved // 4
+            return replace(self, room=room, is_squeezed=True) if room >= _LEAST_ROOM else None
         if failure.status != 500 and failure.classify().reason not in _MAY_BE_ABOUT_THE_FORM:
             return None
         named = _OPTIONAL.findall(said)
@@ -70,23 +71,36 @@ class RequestForm:
 
     def _without(self, parameter: str) -> Self:
         also = {"top_logprobs"} if parameter == "logprobs" else set()
-        room = None if parameter == "max_tokens" else self.room
-        return replace(self, dropped=self.dropped | {parameter} | also, room=room)
+        return replace(self, dropped=self.dropped | {parameter} | also)
 
     def lasting(self) -> Self:
-        """The form for later calls: the room that one long prompt left, or one retry needed, is no rule."""
-        if self.room is None:
-            return self
-        return replace(self, room=min(max(self.room, _LEAST_LASTING_ROOM), self._usual_room))
+        """The form for later calls, less the room, which differs from call to call."""
+        return replace(self, room=0, is_squeezed=False)
 
     @property
-    def _usual_room(self) -> int:
+    def reserved(self) -> int:
+        return self.room or self.first_room
+
+    @property
+    def first_room(self) -> int:
+        """The room to ask for until replies show what this model needs."""
+        settings = self.settings
+        effort = settings.extra_body.get("reasoning_effort", settings.reasoning_effort)
+        if effort != "none" or "reasoning_effort" in self.dropped:
+            return self.full_room
+        if "max_tokens" in settings.model_fields_set or _ROOM_FIELDS & settings.extra_body.keys():
+            return settings.max_tokens
+        return _ROOM_FOR_A_REASON if settings.reasons else _ROOM_FOR_A_LABEL
+
+    @property
+    def full_room(self) -> int:
+        """The room that a prompt's first attempt is entitled to."""
         # A model that wants `max_completion_tokens` counts its reasoning in them.
-        return self.settings.max_tokens * (_ROOM_TO_REASON if "max_tokens" in self.dropped else 1)
+        return self.settings.max_tokens * (ROOM_STEP if "max_tokens" in self.dropped else 1)
 
     @property
-    def _room(self) -> int:
-        return self.room or self._usual_room
+    def has_room_in_hand(self) -> bool:
+        return self.reserved < self.full_room and not self.is_squeezed
 
     @property
     def _droppable(self) -> set[str]:
@@ -99,7 +113,7 @@ class RequestForm:
             "logprobs": True,
             "top_logprobs": 5,  # the most that Azure allows
             "store": False,  # or the provider may keep the prompt, which holds a user's query
-            "max_completion_tokens" if "max_tokens" in self.dropped else "max_tokens": self._room,
+            "max_completion_tokens" if "max_tokens" in self.dropped else "max_tokens": self.reserved,
         }
         if self.settings.reasoning_effort != "default":
             options["reasoning_effort"] = self.settings.reasoning_effort
