@@ -1,7 +1,8 @@
 """The records of the two input topics."""
 
 import math
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -20,6 +21,14 @@ from streamer.records.scale import grade_text
 MAX_QUERY_CHARS = 1_000
 MAX_AD_CHARS = 4_000
 MAX_REASON_CHARS = 500
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# A number is a date if some unit puts it from 1990 to 2059. No two units do, and a spreadsheet's day counts begin
+# where that range ends, since they start 70 years earlier.
+_EARLIEST_DAY = (datetime(1990, 1, 1, tzinfo=UTC) - _EPOCH).days
+_END_DAY = (datetime(2060, 1, 1, tzinfo=UTC) - _EPOCH).days
+_MICROSECONDS_PER_DAY = 86_400 * 10**6
+_UNITS_PER_DAY = (1, 86_400, 86_400 * 10**3, _MICROSECONDS_PER_DAY, 86_400 * 10**9)
 
 
 def _number_as_text(value: object) -> object:
@@ -40,13 +49,31 @@ def _assume_utc(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _from_unix_time(value: object) -> object:
+    """Read a number as days, seconds, milliseconds, microseconds or nanoseconds since 1970, by its size."""
+    if type(value) not in (int, float, str):
+        return value
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        return value
+    if number.is_zero():  # Protobuf cannot tell this from a number that is unset
+        return None
+    for per_day in _UNITS_PER_DAY:
+        if number.is_finite() and _EARLIEST_DAY * per_day <= number < _END_DAY * per_day:
+            return _EPOCH + timedelta(microseconds=int(number * _MICROSECONDS_PER_DAY / per_day))
+    raise ValueError("this number is no Unix time from 1990 to 2059, in any unit; write the date in ISO 8601")
+
+
 def _finite(value: object) -> object:
-    """JSON can write a number that no float holds, and it would come out as null."""
-    if isinstance(value, float) and not math.isfinite(value):
+    """Return metadata with null for NaN. A number too large for a float is refused, since its value would be lost."""
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_finite(inner) for inner in value]
+    if isinstance(value, float) and math.isinf(value):
         raise ValueError("has a number too large for a 64-bit float; send it as a string")
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _finite(inner)
-    return value
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _as_grade(value: object) -> object:
@@ -69,6 +96,7 @@ def optional(default: Any = None) -> Any:
 Name = Annotated[str, Field(max_length=512), BeforeValidator(_number_as_text)]
 Id = Annotated[Name, AfterValidator(_not_blank)]
 Query = Annotated[str, AfterValidator(_not_blank)]
+Moment = Annotated[datetime, AfterValidator(_assume_utc)]
 
 
 class Record(BaseModel):
@@ -129,7 +157,7 @@ class ExpertLabel(Record):
     locale: Name | None = None
     decision_id: Id | None = None
     source: Name | None = None
-    labeled_at: Annotated[datetime, AfterValidator(_assume_utc)] | None = None
+    labeled_at: Annotated[Moment | None, BeforeValidator(_from_unix_time)] = None
     grade: Annotated[str | None, BeforeValidator(_as_grade)] = optional()
     reason: Annotated[str | None, BeforeValidator(_as_reason)] = optional()
     withdraw: Annotated[bool, BeforeValidator(lambda value: value is True)] = optional(False)

@@ -1,4 +1,6 @@
 import json
+import random
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -78,3 +80,35 @@ def test_shares_are_stable_and_independent_of_each_other():
 def test_a_number_that_no_float_holds_is_refused_rather_than_changed(number):
     with pytest.raises(Reject, match="metadata: has a number too large"):
         parse(Event, json.dumps(event("e", metadata="?")).replace('"?"', number).encode())
+
+
+def dated(labeled_at):
+    return read(ExpertLabel, {"event_id": "e", "label": "relevant", "labeled_at": labeled_at}).labeled_at
+
+
+def test_a_numbers_unit_follows_from_its_size():
+    chance = random.Random(1)
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    for _ in range(200):
+        nanoseconds = chance.randrange(640 * 10**15, 2_800 * 10**15)
+        for unit in (86_400 * 10**9, 10**9, 10**6, 10**3, 1):
+            count = nanoseconds // unit
+            assert dated(count) == dated(str(count)) == epoch + timedelta(microseconds=count * unit // 1000)
+    assert dated(1772445600.25) == datetime(2026, 3, 2, 10, 0, 0, 250_000, UTC)
+
+
+@pytest.mark.parametrize(
+    "number", [5, -1, 2026, 46083, 46083.5, 20260302, "20260302", 20260302100000, 2**63 - 1, "1e999"]
+)
+def test_a_number_that_gives_no_plausible_date_is_refused(number):
+    with pytest.raises(Reject, match=r"labeled_at: .*ISO 8601"):
+        dated(number)
+
+
+def test_zero_is_no_date():
+    assert dated(0) is None
+
+
+def test_a_date_that_an_earlier_release_made_of_such_a_number_still_opens():
+    logged = datetime(1970, 1, 1, 5, 41, 54, tzinfo=UTC)
+    assert ExpertLabel(event_id="e", label=None, labeled_at=logged).labeled_at == dated(logged.isoformat()) == logged
