@@ -33,4 +33,4 @@ class TooLarge(Redo):
 
 
 class RegistryDown(Reconnect):
-    """The Schema Registry gives no answer that can be relied on. That is never a record's fault."""
+    """A schema cannot be had for now: the Schema Registry fails, or protoc does. That is never a record's fault."""

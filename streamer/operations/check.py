@@ -98,7 +98,7 @@ class Check:
         for record in latest_records(topics, topic):
             try:
                 if parsed := read(record):
-                    formats[topics.codec.format_of(record.value)] += 1
+                    formats[topics.codec.format_of(record.value, record.topic)] += 1
                     self._pairs += [parsed.pair] if parsed.pair else []
             except Reject as error:
                 problems[str(error)] += 1

@@ -3,18 +3,24 @@
 from typing import Any
 
 from streamer.errors import Reject
-from streamer.records.parsing import decode
+from streamer.records.damage import decode_tolerantly
 
 ABSENT: Any = object()  # as opposed to null
 
 
+def unpacked(value: Any) -> Any:
+    """Return what a text holds as JSON, or ABSENT if it holds none. Any other value is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return decode_tolerantly(b'{"inner": %b}' % value.encode(errors="surrogateescape"))["inner"]
+    except (Reject, UnicodeEncodeError):
+        return ABSENT
+
+
 def value_at(path: str, value: Any) -> Any:
     """A name may itself hold dots, and a text that holds JSON is looked into."""
-    if isinstance(value, str):
-        try:
-            value = decode(b'{"inner": %b}' % value.encode(errors="replace"))["inner"]
-        except Reject:
-            return ABSENT
+    value = unpacked(value)
     if isinstance(value, list):
         step, _, rest = path.partition(".")
         if step.isdecimal() and int(step) < len(value):

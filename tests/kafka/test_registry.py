@@ -15,7 +15,7 @@ from google.protobuf import json_format, message_factory
 
 from streamer.errors import Reject, Stop
 from streamer.kafka.errors import RegistryDown
-from streamer.kafka.wire import protobuf
+from streamer.kafka.wire import protobuf, protoc
 from streamer.kafka.wire.codec import Codec
 from streamer.records.decisions import StudentStamp
 from streamer.settings.sections import RegistrySettings
@@ -57,7 +57,7 @@ def as_avro(registry, schema, value, references=()):
 
 
 def as_protobuf(registry, value):
-    kind = protobuf._load(EVENT, {"ad.proto": AD}).message_types_by_name["Other"].nested_types[0]
+    kind = protobuf._load(protoc.descriptors(EVENT, {"ad.proto": AD})).message_types_by_name["Other"].nested_types[0]
     message = json_format.ParseDict(value, message_factory.GetMessageClass(kind)())
     return ProtobufSerializer(type(message), SchemaRegistryClient({"url": registry}))(message, context())
 
@@ -90,7 +90,7 @@ def test_avro_with_references_unions_logical_types_enums_and_bytes(registry):
     value, schema = {"ad": {"title": "a"}, "metadata": given}, record("Event", ad="Ad", metadata=metadata)
     plain = {"at": "2026-01-02T00:00:00Z", "day": "2026-01-03", "bid": "1.50", "raw": "//4=", "score": None}
     raw = as_avro(registry, schema, value, [SchemaReference("Ad", "ad", 1)])
-    assert codec(registry).fields(raw) == value | {"metadata": given | plain}
+    assert codec(registry).fields(raw, "any") == value | {"metadata": given | plain}
 
 
 def test_protobuf_whether_the_registry_holds_its_source_or_its_descriptor(registry):
@@ -99,7 +99,8 @@ def test_protobuf_whether_the_registry_holds_its_source_or_its_descriptor(regist
     raw, client = as_protobuf(registry, value), SchemaRegistryClient({"url": registry})
     client.register_schema("ad-source", Schema(AD, "PROTOBUF"))
     number = client.register_schema("source", Schema(EVENT, "PROTOBUF", [SchemaReference("ad.proto", "ad-source", 1)]))
-    assert codec(registry).fields(raw) == codec(registry).fields(b"\0" + number.to_bytes(4) + raw[5:]) == value
+    from_source = b"\0" + number.to_bytes(4) + raw[5:]
+    assert codec(registry).fields(raw, "any") == codec(registry).fields(from_source, "any") == value
 
 
 def test_a_records_own_faults_and_the_limits_after_decoding(registry):
@@ -111,7 +112,7 @@ def test_a_records_own_faults_and_the_limits_after_decoding(registry):
         b"\0\0\1\0\0{}": "schema 65536 is unknown",
         header(record("Text", text="string"), {"text": ""}) + b"\x7esecret": "does not fit its Avro schema",
         header(record("Chain", next=["null", "Chain"]), {"next": None}) + b"\2" * 100 + b"\0": "nesting deeper",
-        header(record("Chain", next=["null", "Chain"]), {"next": None}) + b"\2" * 200_000 + b"\0": "RecursionError",
+        header(record("Chain", next=["null", "Chain"]), {"next": None}) + b"\2" * 200_000 + b"\0": "nesting deeper",
         header(record("Nulls", all={"type": "array", "items": "null"}), {"all": []})
         + b"\xfe" * 7
         + b"\1": "hold nothing",
