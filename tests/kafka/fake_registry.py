@@ -2,11 +2,13 @@
 
 import base64
 import json
+import random
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from streamer.errors import Reject
 from streamer.kafka.inputs import Inputs
 from streamer.kafka.reader import Incoming
 from streamer.kafka.wire.codec import Codec
@@ -77,6 +79,22 @@ class FakeRegistry:
 
 def incoming(value, topic="theirs", key=None):
     return Incoming(topic, 0, 0, 0, key, value, [])
+
+
+def outcomes_of_changed_bytes(registry, start, body):
+    """Change one byte of the body at a time, and return what became of the records."""
+    inputs, _ = registry.reader(fields={"metadata": "@value"})
+    chance = random.Random(1)
+    outcomes = set()
+    for _ in range(500):
+        changed = bytearray(body)
+        changed[chance.randrange(len(body))] = chance.randrange(256)
+        try:
+            inputs.event(incoming(start + changed)).to_json()
+            outcomes.add("event")
+        except Reject as error:
+            outcomes.add(error.reason)
+    return outcomes
 
 
 @contextmanager

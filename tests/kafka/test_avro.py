@@ -2,13 +2,12 @@
 
 import io
 import json
-import random
 
 import fastavro
 import pytest
 
 from streamer.errors import Reject
-from tests.kafka.fake_registry import incoming
+from tests.kafka.fake_registry import incoming, outcomes_of_changed_bytes
 
 PAIR = {"event_id": "e1", "query": "kettle", "ad": "Steel kettle"}
 
@@ -93,15 +92,4 @@ def test_a_recursive_schema_is_read_up_to_the_limit(fake):
 def test_changed_bytes_give_an_event_or_a_dead_letter(fake):
     start = fake.add(event_type(**{f"f{n}": kind for n, (kind, _, _) in enumerate(VALUES.values())}), "AVRO")
     whole = EVENT + b"".join(value for _, value, _ in VALUES.values())
-    inputs, _ = fake.reader(fields={"metadata": "@value"})
-    chance = random.Random(1)
-    outcomes = set()
-    for _ in range(500):
-        changed = bytearray(whole)
-        changed[chance.randrange(len(whole))] = chance.randrange(256)
-        try:
-            inputs.event(incoming(start + changed)).to_json()
-            outcomes.add("event")
-        except Reject as error:
-            outcomes.add(error.reason)
-    assert outcomes == {"event", "invalid"}
+    assert outcomes_of_changed_bytes(fake, start, whole) == {"event", "invalid"}

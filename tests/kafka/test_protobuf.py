@@ -1,7 +1,6 @@
 """Protobuf records and schemas, as other programs write them."""
 
 import json
-import random
 import struct
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from streamer.errors import Reject
 from streamer.kafka.errors import RegistryDown
-from tests.kafka.fake_registry import incoming
+from tests.kafka.fake_registry import incoming, outcomes_of_changed_bytes
 
 CASES = Path(__file__).with_name("cases")
 PAIR = "string event_id = 1; string query = 2; string ad = 3;"
@@ -118,18 +117,7 @@ def test_each_kind_of_value_is_passed_on_and_none_spoils_the_record(fake):
 def test_changed_bytes_give_an_event_or_a_dead_letter(fake):
     start = fake.add(wide_schema())
     whole = b"\0" + EVENT + message(*(encoded for _, encoded, _ in VALUES.values()), start=4)
-    inputs, _ = fake.reader(fields={"metadata": "@value"})
-    chance = random.Random(1)
-    outcomes = set()
-    for _ in range(500):
-        changed = bytearray(whole)
-        changed[chance.randrange(len(whole))] = chance.randrange(256)
-        try:
-            inputs.event(incoming(start + changed)).to_json()
-            outcomes.add("event")
-        except Reject as error:
-            outcomes.add(error.reason)
-    assert outcomes == {"event", "invalid"}
+    assert outcomes_of_changed_bytes(fake, start, whole) == {"event", "invalid"}
 
 
 def test_a_query_that_is_not_utf8_is_named(fake):
