@@ -10,14 +10,41 @@ tests:
       - expr: count(ALERTS{alertname="StreamerDown",alertstate="firing"})
         eval_time: 60m
         exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerDown fires for one deployment of two
+    interval: 1m
+    input_series:
+      - series: streamer_healthy{job="ads",instance="a"}
+        values: 1x10 stale
+      - series: streamer_healthy{job="samples",instance="b"}
+        values: 1x60
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="StreamerDown",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{job="ads"}', value: 1}]
   - name: StreamerDown stays quiet
     interval: 1m
     input_series:
-      - series: up{job="streamer",instance="a"}
-        values: 0x60
-      - series: up{job="streamer",instance="b"}
+      - series: streamer_healthy{job="kubernetes-pods",instance="a"}
+        values: 1x10 stale
+      - series: streamer_healthy{job="kubernetes-pods",instance="b"}
         values: 1x60
     alert_rule_test: [{alertname: StreamerDown, eval_time: 60m}]
+
+  - name: StreamerUncalibrated fires
+    interval: 1m
+    input_series:
+      - series: streamer_uncalibrated_decisions_total{job="streamer",instance="a"}
+        values: 0+5x60
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="StreamerUncalibrated",alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{}', value: 1}]
+  - name: StreamerUncalibrated stays quiet
+    interval: 1m
+    input_series:
+      - series: streamer_uncalibrated_decisions_total{job="streamer",instance="a"}
+        values: 0+5x40 200x20
+    alert_rule_test: [{alertname: StreamerUncalibrated, eval_time: 60m}]
 
   - name: StreamerUnhealthy fires
     interval: 1m

@@ -3,7 +3,11 @@ groups:
   - name: streamer
     rules:
       - alert: StreamerDown
-        expr: absent(up{job=~".*streamer.*"} == 1)
+        # Under any job's name. Of several deployments, one is missed for a day after its last worker has gone.
+        expr: >-
+          absent(streamer_healthy)
+          or (group by (job) (last_over_time(streamer_healthy[1d])) unless group by (job) (streamer_healthy))
+          and on () count(streamer_healthy)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -100,6 +104,13 @@ groups:
         annotations:
           summary: The LLM has stopped giving probabilities.
           runbook: docs/runbook.md#streamerprobabilitieslost
+
+      - alert: StreamerUncalibrated
+        expr: sum by (job) (increase(streamer_uncalibrated_decisions_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Labels are going out uncalibrated, and may be much less accurate.
+          runbook: docs/runbook.md#streameruncalibrated
 
       - alert: StreamerDataLost
         expr: >-

@@ -68,6 +68,7 @@ def _show(decision: Decision, facts: dict[str, Any]) -> None:
         "its reason": llm.reason if llm else None,
         "evidence": ", ".join(f"{name} {value:+.2f}" for name, value in decision.evidence.items()),
         "final": f"{_verdict(decision.label, decision.grade)}, P(relevant) {decision.probability:.3f}",
+        "caution": "this label was not calibrated by experts' labels" if decision.calibrated is False else None,
         "grades": ", ".join(f"{grade} {share:.3f}" for grade, share in (decision.grade_probabilities or {}).items()),
         "expert": _judgment(expert, "tied" if judges else "retracted") if expert else "no label",
         "judges": "; ".join(map(_judgment, judges)) if len(judges) > 1 else None,

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from streamer.llm.budget import LIMITS
+from streamer.llm.failures import REFUSALS, SERVER_FAILURES
 from streamer.records.decisions import DecidedBy, QueryKind, ReviewReason, SkipReason
 from streamer.records.pairs import LABELS
 from streamer.student.certificate import FORECAST_PROMISES
@@ -21,12 +22,7 @@ disable_created_metrics()
 REGISTRY = CollectorRegistry()
 ProcessCollector(namespace="streamer", registry=REGISTRY)
 
-REFUSALS = ("content_filter", "too_long", "refused", "unreadable_answer")
 REJECTIONS = ("invalid", "too_large", "ambiguous_id", "no_answer", *REFUSALS)
-SERVER_FAILURES = (
-    *("rate_limited", "server_error", "timeout", "unreachable", "no_completion"),
-    *("quota_exhausted", "bad_key", "unknown_model_or_url", "forbidden", "bad_request"),
-)
 RECORD_STATES = ("seeded", "rewarded", "rehearsed", "waiting", "retracted", "tied", *get_args(SkipReason))
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
@@ -167,7 +163,7 @@ students_refused = _declare(
 
 # Kafka
 kafka_reachable = _declare(Gauge, "kafka_reachable", "0 while Kafka does not answer this worker.")
-registry_reachable = _declare(Gauge, "registry_reachable", "0 while records wait for the Schema Registry.")
+registry_reachable = _declare(Gauge, "registry_reachable", "0 while records wait for a schema.")
 offsets_lost = _declare(Counter, "offsets_lost_total", "Offsets that aged out of a topic before they were read.")
 kafka_retries = _declare(
     Counter, "kafka_retries_total", "Writes redone and clients replaced.", kind=("redo", "reconnect")
