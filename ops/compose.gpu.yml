@@ -1,6 +1,6 @@
 # docker compose -f docker-compose.yml -f ops/compose.gpu.yml up
 services:
-  worker:
+  worker: &with-gpu
     deploy:
       resources:
         reservations:
@@ -8,3 +8,4 @@ services:
             - driver: nvidia
               count: 1
               capabilities: [gpu]
+  sample-worker: *with-gpu

@@ -18,9 +18,12 @@ from confluent_kafka import Producer
 EVENTS_PER_SECOND = float(os.environ.get("EVENTS_PER_SECOND", "0.5"))
 EXPERT_DELAY_SECONDS = float(os.environ.get("EXPERT_DELAY_SECONDS", "20"))
 
+prefix = os.environ.get("STREAMER_KAFKA__PREFIX")
+if not prefix:
+    sys.exit("Set STREAMER_KAFKA__PREFIX to a prefix that only the samples use: a real pool must not get their labels.")
+
 lines = Path(sys.argv[1]).read_text(encoding="utf-8").splitlines()[1:]
 pairs = list(csv.DictReader(lines, delimiter="\t"))
-prefix = os.environ.get("STREAMER_KAFKA__PREFIX", "")
 # The topics appear once the worker is up, so records may have to wait for minutes.
 producer = Producer(
     {

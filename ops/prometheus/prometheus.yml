@@ -12,3 +12,11 @@ scrape_configs:
         type: A
         port: 9464
         refresh_interval: 10s
+
+  # Alerts and the dashboard keep jobs apart, so made-up traffic never counts towards the real deployment's figures.
+  - job_name: samples
+    dns_sd_configs:
+      - names: [sample-worker]
+        type: A
+        port: 9464
+        refresh_interval: 10s
