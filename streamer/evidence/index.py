@@ -1,21 +1,26 @@
 """Nearest neighbours by inner product: an append-only FAISS index, exact or approximate."""
 
+import ctypes
 import math
-import sys
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import faiss
 import numpy as np
+import structlog
 
 from streamer.embedding.vectors import Floats
+from streamer.evidence.gpu_copy import MOST_NEIGHBOURS, GpuCopy, GpuFailed
+
+log = structlog.get_logger()
 
 EXACT_UP_TO = 10_000
 _RECALL = 0.98  # of what searching every list finds
 _MOST_SCANNED = 25_000  # vectors for one search, or data with no structure would slow the worker to a crawl
 _TRIAL_NEIGHBOURS = 16
-_GPU_MAX_NEIGHBOURS = 2048
 _MOST_UNSORTED = 50_000
 
 # By default FAISS reads a flat index once for each vector of a small batch.
@@ -23,19 +28,28 @@ faiss.cvar.distance_compute_blas_threshold = 1_024
 
 
 def gpu_number(device: str) -> int | None:
-    """The CUDA device that `embedder.device` means for an index. On Apple Silicon FAISS counts a GPU that is none."""
-    if not hasattr(faiss, "StandardGpuResources") or sys.platform == "darwin" or device in ("cpu", "mps"):
+    """The card that `embedder.device` means for an index, or None without FAISS's CUDA build and NVIDIA's driver.
+
+    FAISS is not asked whether that card works, since even counting the cards can abort the process.
+    """
+    if device in ("cpu", "mps") or not hasattr(faiss, "StandardGpuResources"):
         return None
-    number = int(device.partition(":")[2] or 0)
-    return number if number < faiss.get_num_gpus() else None
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    return int(device.partition(":")[2] or 0)
 
 
 class VectorIndex:
-    """Ids are added once and never removed, which GPU indexes need. Not thread-safe."""
+    """An index on the CPU, with perhaps a copy on a GPU that takes the searches which it can serve.
+
+    Ids are added once and never removed, which GPU indexes need. Not thread-safe.
+    """
 
     def __init__(self, index: Any, ids: bytes = b"", version: int = -1) -> None:
         self._index = index
-        self._gpu: Any = None
+        self._gpu: GpuCopy | None = None
         self.ids = array("q", ids)
         self.version = version  # its owner's note of how far it has been filled
         self.built_size = len(self)
@@ -86,11 +100,22 @@ class VectorIndex:
             file.write(self.version.to_bytes(8, signed=True))
             self.ids.tofile(file)
 
-    def move_to_gpu(self, number: int) -> None:
-        gpu_faiss: Any = faiss
-        self._gpu = gpu_faiss.StandardGpuResources()
-        self._gpu.setTempMemory(64 << 20)  # the default takes a share of the card that torch needs
-        self._index = gpu_faiss.index_cpu_to_gpu(self._gpu, number, self._index)
+    def copy_to_gpu(self, number: int) -> None:
+        """Call it after `tune`. If the GPU fails, now or later, the CPU serves alone."""
+        with self._surviving_the_gpu():
+            self._gpu = GpuCopy(self._index, number)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._gpu is not None
+
+    @contextmanager
+    def _surviving_the_gpu(self) -> Iterator[None]:
+        try:
+            yield
+        except GpuFailed as error:
+            self._gpu = None
+            log.warning("the GPU cannot serve the index, so the CPU does until it is rebuilt", cause=str(error))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -100,7 +125,11 @@ class VectorIndex:
         return id_ in self._unsorted or bool(place < len(self._sorted) and self._sorted[place] == id_)
 
     def add(self, ids: list[int], vectors: Floats) -> None:
-        self._index.add_with_ids(vectors, np.array(ids, dtype=np.int64))
+        numbers = np.array(ids, dtype=np.int64)
+        self._index.add_with_ids(vectors, numbers)
+        if self._gpu:
+            with self._surviving_the_gpu():
+                self._gpu.add(numbers, vectors)
         self.ids.extend(ids)
         self._unsorted.update(ids)
         if len(self._unsorted) > _MOST_UNSORTED:
@@ -108,11 +137,16 @@ class VectorIndex:
 
     def search(self, vectors: Floats, count: int) -> list[list[int]]:
         """Up to `count` ids for each vector, nearest first."""
-        count = min(count, len(self), _GPU_MAX_NEIGHBOURS if self._gpu else count)
+        count = min(count, len(self))
         if not count:
             return [[] for _ in vectors]
-        _, ids = self._index.search(vectors, count)
-        return [[found for found in row if found != -1] for row in ids.tolist()]
+        return [[found for found in row if found != -1] for row in self._nearest_ids(vectors, count).tolist()]
+
+    def _nearest_ids(self, vectors: Floats, count: int) -> Any:
+        if self._gpu and count <= MOST_NEIGHBOURS:
+            with self._surviving_the_gpu():
+                return self._gpu.search(vectors, count)
+        return self._index.search(vectors, count)[1]
 
 
 def _lists(size: int) -> int:

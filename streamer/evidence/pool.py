@@ -19,7 +19,7 @@ import orjson
 
 from streamer.embedding.vectors import Floats, joined, unpack
 from streamer.evidence.database import Database
-from streamer.evidence.index import VectorIndex
+from streamer.evidence.index import EXACT_UP_TO, VectorIndex
 from streamer.evidence.lexical import overlap
 from streamer.records.pairs import LABELS, JudgedPair, Label, Pair, normalise
 
@@ -142,8 +142,9 @@ class Pool:
 
     def use(self, label: Label, index: VectorIndex) -> None:
         """Takes over an index that was built on the side."""
-        if self._gpu is not None:
-            index.move_to_gpu(self._gpu)
+        # A small index is quick on the CPU, and is not worth a process and a share of the card.
+        if self._gpu is not None and len(index) > EXACT_UP_TO:
+            index.copy_to_gpu(self._gpu)
         with self._lock:
             self.fill(index, label)
             self._indexes[label] = index
