@@ -118,7 +118,7 @@ def test_batched_label_scores_equal_the_models_own_next_token(device, name):
     settings = Settings(llm={"backend": "local", "model": name, "precision": "float32"})
     settings = settings.changed(prompt={"relevant_word": "yes", "irrelevant_word": "no"})
     wording = wording_for(settings)
-    backend = LocalBackend(settings.llm, wording, torch.device(device))
+    backend = LocalBackend(settings.llm, wording, device)
     prompts = [wording.prompt(pair) for pair in PAIRS]
 
     async def ask_all():

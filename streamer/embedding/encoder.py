@@ -4,6 +4,8 @@ import hashlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,14 @@ from cachetools import LRUCache
 from transformers import AutoModel, AutoTokenizer
 
 from streamer.embedding import int8
-from streamer.embedding.hardware import choose_device, dtype_for, length_batches, loading, lower_priority
+from streamer.embedding.hardware import (
+    choose_device,
+    dtype_for,
+    in_parts_that_fit,
+    length_batches,
+    loading,
+    lower_priority,
+)
 from streamer.embedding.pooling import POOLING_FILE, pool, stated_pooling
 from streamer.embedding.vectors import Floats, pack, unpack
 from streamer.errors import Stop
@@ -80,10 +89,13 @@ class Encoder:
         return tokens
 
     def forward(self, rows: Sequence[list[int]]) -> torch.Tensor:
-        width = max(1, *map(len, rows))
-        padding = self.tokenizer.pad_token_id or 0
-        ids = torch.tensor([row + [padding] * (width - len(row)) for row in rows], device=self.device)
-        mask = (torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]).to(self.device)
+        lengths = np.array([len(row) for row in rows])
+        is_token = np.arange(max(1, lengths.max())) < lengths[:, None]
+        # torch reads nested lists slowly, and a GPU would wait for that.
+        padded = np.full(is_token.shape, self.tokenizer.pad_token_id or 0, dtype=np.int64)
+        padded[is_token] = list(chain.from_iterable(rows))
+        ids = torch.from_numpy(padded).to(self.device)
+        mask = torch.from_numpy(is_token).to(self.device)
         if self._int8:
             states = self._int8(ids, mask)
         else:
@@ -96,16 +108,19 @@ class Encoder:
         # Each caller has threads of its own, so that events never queue behind a bulk seeding.
         with ThreadPoolExecutor(workers, initializer=lower_priority) as threads:
             each = threads.map if self._int8 else map
-            results = each(self._infer, ([tokens[text] for text in batch] for batch in batches))
+            infer = partial(in_parts_that_fit, self._infer)
+            results = each(infer, ([tokens[text] for text in batch] for batch in batches))
             for batch, vectors in zip(batches, results, strict=True):
-                yield from zip(batch, map(pack, vectors), strict=True)
+                yield from zip(batch, vectors, strict=True)
 
     @torch.inference_mode()
-    def _infer(self, rows: Sequence[list[int]]) -> Floats:
+    def _infer(self, rows: Sequence[list[int]]) -> list[bytes]:
         vectors = self.forward(rows).cpu().numpy()
         if not np.isfinite(vectors).all():
             raise Stop("the embedder returned NaN. Check its weights, or set embedder.precision=float32.")
-        return vectors
+        packed = pack(vectors)
+        size = len(packed) // len(rows)
+        return [packed[start : start + size] for start in range(0, len(packed), size)]
 
     def _set_precision(self) -> str:
         wanted = self._settings.precision
@@ -113,7 +128,8 @@ class Encoder:
             return "int8"
         if wanted == "int8":
             raise Stop("embedder.precision: int8 needs a CPU, and a BERT whose vectors it keeps. Use auto.")
-        self.model.to(self.device, dtype_for(wanted, self.device))
+        with loading("embedder.model", self._settings.model):
+            self.model.to(self.device, dtype_for(wanted, self.device))
         return str(self.model.dtype).removeprefix("torch.")
 
     @torch.inference_mode()

@@ -27,7 +27,7 @@ def make_backend(settings: Settings) -> Backend:
     if settings.llm.backend == "local":
         from streamer.llm.local import LocalBackend
 
-        return LocalBackend(settings.llm, wording_for(settings))
+        return LocalBackend(settings.llm, wording_for(settings), settings.embedder.device)
     from streamer.llm.openai import OpenAiBackend
 
     return OpenAiBackend(settings.llm, wording_for(settings))

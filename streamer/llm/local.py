@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import structlog
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from streamer.embedding.hardware import choose_device, dtype_for, loading
+from streamer.embedding.hardware import choose_device, dtype_for, in_parts_that_fit, loading
 from streamer.errors import AskAgain, Reject, Stop
 from streamer.llm.grade_reader import graded_answer
 from streamer.llm.prompt import Prompt, Wording
@@ -20,7 +21,7 @@ from streamer.settings.sections import LlmSettings
 log = structlog.get_logger()
 
 # Padding is wasted work on a CPU, while a GPU needs large batches to be busy.
-_BATCH_TOKENS = {"cpu": 512, "cuda": 16_384}
+_BATCH_TOKENS = {"cpu": 512, "cuda": 16_384, "mps": 4_096}
 _LONGEST_PROMPT = 4_096  # for models with relative positions, which state no limit
 
 
@@ -31,16 +32,16 @@ class _Request:
 
 
 class LocalBackend:
-    def __init__(self, settings: LlmSettings, wording: Wording, device: torch.device | None = None) -> None:
+    def __init__(self, settings: LlmSettings, wording: Wording, device: str) -> None:
         self._name = settings.model_name
         self._prompt_version = wording.version
-        self._device = device or choose_device()
+        self._device = choose_device(device)
         with loading("llm.model", self._name):
             config = AutoConfig.from_pretrained(self._name)
             kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
             self._tokenizer: Any = AutoTokenizer.from_pretrained(self._name)
             self._model = kind.from_pretrained(self._name, dtype=dtype_for(settings.precision, self._device))
-        self._model.to(self._device).eval()
+            self._model.to(self._device).eval()
         log.info("LLM loaded", model=self._name, device=str(self._device))
         self._seq2seq: bool = config.is_encoder_decoder
         self._limit: int = getattr(config, "max_position_embeddings", None) or _LONGEST_PROMPT
@@ -96,12 +97,12 @@ class LocalBackend:
         batch = [request for request in self._waiting if request.chances is None]
         longest = max(len(request.tokens) for request in batch)
         del batch[max(1, _BATCH_TOKENS[self._device.type] // longest) :]
-        scores = await asyncio.to_thread(self._score, [request.tokens for request in batch])
+        scores = await asyncio.to_thread(in_parts_that_fit, self._score, [request.tokens for request in batch])
         for request, chances in zip(batch, scores, strict=True):
             request.chances = chances
 
     @torch.inference_mode()
-    def _score(self, prompts: list[list[int]]) -> list[list[float]]:
+    def _score(self, prompts: Sequence[list[int]]) -> list[list[float]]:
         """One pass for each place at which the choices part, which is mostly just their first token."""
         chances = torch.ones(len(prompts), len(self._spellings))
         for stem, tokens in self._forks.items():
@@ -111,7 +112,7 @@ class LocalBackend:
                     chances[:, choice] *= shares[:, tokens.index(spelling[len(stem)])]
         return chances.tolist()
 
-    def _next_logits(self, prompts: list[list[int]], stem: list[int]) -> Any:
+    def _next_logits(self, prompts: Sequence[list[int]], stem: list[int]) -> Any:
         rows = [torch.tensor(tokens if self._seq2seq else tokens + stem) for tokens in prompts]
         side = "right" if self._seq2seq else "left"
         ids = torch.nn.utils.rnn.pad_sequence(rows, True, -1, side).to(self._device)

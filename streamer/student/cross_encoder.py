@@ -6,6 +6,7 @@ import threading
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,10 +20,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_
 from streamer.embedding import int8
 from streamer.embedding.hardware import (
     choose_device,
-    dtype_for,
+    in_parts_that_fit,
     length_batches,
     loading,
     lower_priority,
+    mixed_precision,
     release_memory,
 )
 from streamer.embedding.vectors import Floats
@@ -122,7 +124,8 @@ class CrossEncoder:
         workers = torch.get_num_threads() if self._int8 else 1
         batches = length_batches({pair: len(row["input_ids"]) for pair, row in rows.items()}, self._device, workers)
         with ThreadPoolExecutor(workers, initializer=lower_priority) as threads:
-            results = threads.map(self._infer, ([rows[pair] for pair in batch] for batch in batches))
+            infer = partial(in_parts_that_fit, self._infer)
+            results = threads.map(infer, ([rows[pair] for pair in batch] for batch in batches))
             for batch, logits in zip(batches, results, strict=True):
                 known.update(zip(batch, logits, strict=True))
         with self._lock:
@@ -144,8 +147,7 @@ class CrossEncoder:
             states = self._int8(inputs["input_ids"], inputs["attention_mask"].bool(), inputs.get("token_type_ids"))
             logits: torch.Tensor = self.model.classifier(self.model.bert.pooler(states))
         else:
-            halved = dtype_for("auto", self._device) == torch.bfloat16
-            with torch.autocast(self._device.type, torch.bfloat16, halved):
+            with mixed_precision(self._device):
                 logits = self.model(**inputs).logits
         return logits.float()
 
