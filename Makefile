@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos bench install
+.PHONY: demo test lint chaos bench gpu install
 
 demo: install
 	$(BIN)/streamer demo $(ARGS)
@@ -22,6 +22,10 @@ chaos: install
 
 bench: install .venv/peers/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# It installs nothing, so that it runs on a machine with no network.
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 install: .venv/installed
 

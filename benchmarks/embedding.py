@@ -2,47 +2,64 @@
 
 import json
 import subprocess
+import sys
 import tempfile
-from pathlib import Path
+import time
+from importlib.util import find_spec
 
-from benchmarks.rig import PEER_PYTHON, Stopwatch, peer_precisions
-from benchmarks.traffic import distinct
+from benchmarks import ROOT, stand_ins
+from benchmarks.peers import PEER_PYTHON, peer_precisions
+from benchmarks.traffic import plain_pairs
 from streamer.embedding.embedder import make_embedder
-from streamer.records.events import Event
 from streamer.settings.sections import EmbedderSettings
-from tests.support.cluster import ROOT
 
 _BATCH = 128  # as in the worker
+_PASSES = 2  # each side's faster pass counts, so that neither pays for warming up
+_PEER_BATCHES = {"cpu": [16, 32, 128], "cuda": [128, 512, 2_048, 8_192]}
 
 
-def large_bert(folder):
-    """The published size. Random weights take as long as trained ones."""
-    from transformers import AutoTokenizer, BertConfig, BertModel
+def our_rate(embedder, pairs):
+    """Pairs a second, given in the worker's batches, with none of them cached beforehand."""
+    timings = []
+    for _ in range(_PASSES):
+        embedder.clear_cache()
+        started = time.perf_counter()
+        for first in range(0, len(pairs), _BATCH):
+            embedder.embed(pairs[first : first + _BATCH])
+        timings.append(time.perf_counter() - started)
+    return len(pairs) / min(timings)
 
-    shape = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
-    BertModel(BertConfig(**shape)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(EmbedderSettings().model).save_pretrained(folder)
-    return str(folder)
+
+def peer_python():
+    """A Python that has sentence-transformers, or None."""
+    if PEER_PYTHON.exists():
+        return PEER_PYTHON
+    return sys.executable if find_spec("sentence_transformers") else None
 
 
-def embedding(pairs: int = 2_048):
-    """Pairs a second with MiniLM, and with a 24-layer BERT on a sixteenth as many. Give a GPU 50,000 or more."""
-    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name:
-        models = {"MiniLM": (EmbedderSettings().model, pairs), "BERT-24": (large_bert(Path(name)), pairs // 16)}
-        for title, (model, count) in models.items():
-            warm_up, timed = ([Event(**e).pair for e in distinct(n, kind)] for n, kind in ((8, "warm"), (count, "e")))
+def peer_at_its_best(model, device, pairs):
+    """The pairs a second, precision and batch size of sentence-transformers, which gets the same texts all at once."""
+    job = {
+        "model": model,
+        "device": str(device),
+        "precisions": peer_precisions(device),
+        "batch_sizes": _PEER_BATCHES[device.type],
+        "passes": _PASSES,
+        "texts": [text for pair in pairs for text in (pair.query, pair.ad)],
+    }
+    command = [peer_python(), "-m", "benchmarks.peers.encode"]
+    output = subprocess.check_output(command, input=json.dumps(job), text=True, cwd=ROOT)
+    best = min(json.loads(output.splitlines()[-1]), key=lambda timing: timing["seconds"])
+    return len(pairs) / best["seconds"], best["precision"], best["batch_size"]
+
+
+def embedding(pairs: int = 1_024):
+    """Pairs a second with MiniLM, and with a 24-layer BERT on a sixteenth as many. For a GPU, use `make gpu`."""
+    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as folder:
+        large = stand_ins.embedder(stand_ins.BERT_24, folder)
+        for title, model, count in (("MiniLM", EmbedderSettings().model, pairs), ("BERT-24", large, pairs // 16)):
             embedder = make_embedder(EmbedderSettings(model=model))
-            embedder.embed(warm_up)
-            with Stopwatch() as ours:
-                for first in range(0, count, _BATCH):
-                    embedder.embed(timed[first : first + _BATCH])
-            texts = json.dumps([f"{pair.query} {pair.ad}" for pair in timed])
-            command = [PEER_PYTHON, "-m", "benchmarks.peers.encode", model]
-            theirs = {
-                f"peer_{precision}": float(
-                    subprocess.check_output([*command, precision], input=texts, text=True, cwd=ROOT)
-                )
-                for precision in peer_precisions(embedder.device)
-            }
-            where = {"device": embedder.device.type, "precision": embedder.precision}
-            yield {"model": title, **where, "streamer": count / ours.seconds, **theirs}
+            timed = plain_pairs(count)
+            ours = {"hardware": embedder.hardware, "streamer": our_rate(embedder, timed)}
+            rate, precision, batch_size = peer_at_its_best(model, embedder.device, timed)
+            yield {"model": title, **ours, "peer": rate, "peer_precision": precision, "peer_batch": batch_size}

@@ -16,17 +16,8 @@ from tests.support.broker import GIVEN_BROKER, LocalBroker, listening
 from tests.support.cluster import ROOT, Cluster
 from tests.support.waiting import until
 
-PEER_PYTHON = ROOT / ".venv/peers/bin/python"  # Quix Streams pins an older confluent-kafka than the worker needs
 POOL = labelled(distinct(1_000, "seed"))
 LONG_TAIL = 0.8  # of the log of the latency: p99 is 6.4 times the median
-
-
-def peer_precisions(device=None):
-    """Those that may be a peer's fastest. Emulated bfloat16 would take many minutes."""
-    from streamer.embedding.hardware import choose_device, dtype_for
-
-    device = device or choose_device()
-    return ["int8"] * (device.type == "cpu") + [str(dtype_for("auto", device)).removeprefix("torch.")]
 
 
 class Stopwatch:

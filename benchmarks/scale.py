@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.rig import PEER_PYTHON, Stopwatch, broker, rig
+from benchmarks.peers import PEER_PYTHON
+from benchmarks.rig import Stopwatch, broker, rig
 from benchmarks.traffic import distinct
 from streamer.embedding.embedder import make_embedder
 from streamer.embedding.vectors import joined, pack, snap

@@ -3,7 +3,8 @@
 import json
 import time
 
-from benchmarks.rig import LONG_TAIL, PEER_PYTHON, POOL, broker, peer_precisions, rig
+from benchmarks.peers import PEER_PYTHON, peer_precisions
+from benchmarks.rig import LONG_TAIL, POOL, broker, rig
 from benchmarks.traffic import distinct, labelled, repeating
 from tests.support.cluster import Worker
 

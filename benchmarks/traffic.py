@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 
-from tests.support.cluster import ROOT
+from benchmarks import ROOT
+from streamer.records.pairs import Pair
 
 WORDS = sorted(set(re.findall(r"[a-z]+", (ROOT / "streamer/cli/demo/pairs.tsv").read_text(encoding="utf-8"))))
 
@@ -21,6 +22,10 @@ def pair(query, ad):
 
 def distinct(count, name):
     return [{"event_id": f"{name}{n}", **pair(f"{name}{n}", f"{name}{n}")} for n in range(count)]
+
+
+def plain_pairs(count):
+    return [Pair(text(f"query {n}", 4), text(f"ad {n}", 18)) for n in range(count)]
 
 
 def repeating(count, name):

@@ -6,9 +6,9 @@ import torch
 from sentence_transformers import SentenceTransformer, export_dynamic_quantized_onnx_model
 
 
-def load(name, precision):
+def load(name, precision, device=None):
     if precision != "int8":
-        return SentenceTransformer(name, model_kwargs={"dtype": precision})
+        return SentenceTransformer(name, device=device, model_kwargs={"dtype": precision})
     exported = SentenceTransformer(name, backend="onnx")
     kind = "avx512_vnni" if torch.cpu.get_capabilities().get("avx512_vnni") else "avx2"
     with tempfile.TemporaryDirectory() as folder:

@@ -31,9 +31,7 @@ def clustered(count, seed):
 
 @pytest.mark.parametrize("on_gpu", [False, True])
 @pytest.mark.parametrize(("kind", "recall"), [("exact", 1), ("approximate", 0.95)])
-def test_it_finds_what_brute_force_does_with_vectors_added_before_and_after_a_copy(
-    fake_gpu, on_gpu, kind, recall, tmp_path
-):
+def test_it_finds_what_brute_force_does_with_vectors_added_around_a_copy(fake_gpu, on_gpu, kind, recall, tmp_path):
     vectors, targets = clustered(3_000, 1), clustered(50, 2)
     index = VectorIndex.exact(32) if kind == "exact" else VectorIndex.approximate(vectors, 3_000)
     index.add(list(range(0, 4_000, 2)), vectors[:2_000])

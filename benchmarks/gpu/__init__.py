@@ -1,0 +1,1 @@
+"""`make gpu`: checks a GPU's results against the CPU's, and times embedding on it. See docs/gpu.md."""
