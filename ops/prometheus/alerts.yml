@@ -6,7 +6,7 @@ groups:
         # Under any job's name. Of several deployments, one is missed for a day after its last worker has gone.
         expr: >-
           absent(streamer_healthy)
-          or (group by (job) (last_over_time(streamer_healthy[1d])) unless group by (job) (streamer_healthy))
+          or (group by (job) (last_over_time(streamer_healthy{job!="samples"}[1d])) unless on (job) streamer_healthy)
           and on () count(streamer_healthy)
         for: 5m
         labels: {severity: critical}
