@@ -8,11 +8,11 @@ from unittest.mock import patch
 
 from benchmarks.recorded import read
 from streamer.embedding.embedder import make_embedder
+from streamer.engine.account import Account
 from streamer.evaluation.cases import Split, as_cases
 from streamer.evaluation.experiment import Contender, run
 from streamer.evaluation.guesses import answers_of
 from streamer.evaluation.scores import paired_difference
-from streamer.llm.account import Account
 from streamer.selection.features import Features
 from streamer.settings import load_settings
 

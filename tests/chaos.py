@@ -19,8 +19,8 @@ import numpy as np
 import typer
 
 from streamer.cli.common import start
+from streamer.kafka.generations import labels_group
 from streamer.records.pairs import likelier
-from streamer.worker.generations import labels_group
 from tests.support.broker import LocalBroker
 from tests.support.checks import audit, direct_theta, headers
 from tests.support.cluster import Cluster, as_label, event

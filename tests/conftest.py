@@ -65,7 +65,7 @@ def llm():
 @pytest.fixture
 def offline(llm, monkeypatch, tmp_path):
     """Runs a command in this process, in an empty folder, with the toy embedder and the stub LLM."""
-    for user in ("operations.label", "operations.evaluate", "engine.api"):
+    for user in ("jobs.label", "jobs.evaluate", "engine.api"):
         monkeypatch.setattr(f"streamer.{user}.make_embedder", lambda settings: WordEmbedder())
     monkeypatch.setattr("streamer.student.network.make_architecture", WordArchitecture)
     monkeypatch.setenv("STREAMER_LLM__BASE_URL", llm.url)

@@ -31,7 +31,7 @@ from streamer.llm.prompt import BYTES_PER_TOKEN
 from streamer.settings.sections import Reward
 
 if TYPE_CHECKING:
-    from streamer.operations.evaluate import Evaluation
+    from streamer.jobs.evaluate import Evaluation
 
 _THREE_FILES = "With a split of your own"
 _ABLATIONS = "Ablations"
@@ -81,7 +81,7 @@ def evaluate(
         raise typer.BadParameter("give either JUDGED, or all of --pool, --train and --test with their options.")
     settings = start(config).changed(selection={"per_label": per_label}, bandit={"reward": reward, "fit": fit})
     from streamer.evaluation.cases import Split, as_cases, by_query, limited
-    from streamer.operations.evaluate import Evaluation, check_out
+    from streamer.jobs.evaluate import Evaluation, check_out
 
     layout, cases = layout_of(settings, column, label_value, encoding, date_format, sheet), {}
     for part, path in {"judged": judged, **parts}.items():

@@ -43,7 +43,7 @@ def label(
 ) -> None:
     """Label every row of a file, with no Kafka. Run it again to resume: no call is paid for twice."""
     settings = start(config)
-    from streamer.operations.label import label_file
+    from streamer.jobs.label import label_file
 
     layout = layout_of(settings, column, label_value, encoding, date_format, sheet)
     with JobProgress() as progress:

@@ -13,6 +13,7 @@ import structlog
 from more_itertools import unique_everseen
 
 from streamer.embedding.embedder import make_embedder
+from streamer.engine.account import Account
 from streamer.engine.local import LocalEngine, event_for
 from streamer.engine.results import Result, as_repeat, result_of
 from streamer.errors import Reject, Stop
@@ -20,7 +21,6 @@ from streamer.files.cells import RecordMaker, UnknownLabel, field_value, pair_of
 from streamer.files.judged import standing
 from streamer.files.layout import Layout, missing_fields
 from streamer.files.rows import is_filled
-from streamer.llm.account import Account
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS, Pair
 from streamer.settings import load_settings

@@ -13,6 +13,7 @@ from streamer.errors import Reject, Stop, counted
 from streamer.kafka.backlog import backlog_in_words, cost_of_events, first_positions, latest_records, unlabelled
 from streamer.kafka.broker_view import Topic, absence_of
 from streamer.kafka.errors import Reconnect, RequestFailed
+from streamer.kafka.generations import newest_log
 from streamer.kafka.positions import labelers_positions
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topic_checks import EXPIRES, MISSING, expiring, topic_warnings
@@ -25,7 +26,6 @@ from streamer.records.events import Event, ExpertLabel
 from streamer.records.pairs import Pair
 from streamer.settings import Settings
 from streamer.student import network
-from streamer.worker.generations import newest_log
 
 _DAY = timedelta(days=1)
 _SHORTEST_SPAN_SECONDS = 60

@@ -16,6 +16,7 @@ from streamer.engine.pipeline import Pipeline
 from streamer.engine.planner import Planner
 from streamer.errors import Reject, Stop
 from streamer.kafka.decisions import read_decision
+from streamer.kafka.generations import log_of
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.reader import Reader
 from streamer.kafka.topics import Topics
@@ -29,7 +30,6 @@ from streamer.records.events import Event
 from streamer.records.parsing import validate
 from streamer.settings import Settings
 from streamer.worker.follower import as_entry
-from streamer.worker.generations import log_of
 from streamer.worker.trainer.role import SUMMARY_KEY
 
 _FIRST_STRETCH = 10_000

@@ -9,6 +9,7 @@ from typing import Any
 from streamer.files.columns import Columns
 from streamer.files.writing import check_writable, write_table
 from streamer.kafka.decisions import decisions_in
+from streamer.kafka.generations import newest_log
 from streamer.kafka.topics import Topics
 from streamer.learning.judging import resolved
 from streamer.learning.updates import Update, Version, read_update
@@ -17,7 +18,6 @@ from streamer.records.events import Event
 from streamer.records.judges import under
 from streamer.records.period import Period
 from streamer.settings import Settings
-from streamer.worker.generations import newest_log
 
 EVENT_COLUMNS = ("event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale")
 _LABEL_COLUMNS = ("event_id", "query", "title", "label", "grade", "reason", "source", "labeled_at")

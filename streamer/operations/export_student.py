@@ -9,13 +9,13 @@ from typing import Any
 import orjson
 
 from streamer.errors import Stop
+from streamer.kafka.student_topic import StudentTopic
 from streamer.kafka.topics import Topics
 from streamer.llm.cache import open_store
 from streamer.settings import Settings
 from streamer.student.certificate import Certificate
 from streamer.student.model import weights_in
 from streamer.student.store import last_student
-from streamer.worker.trainer.topic import StudentTopic
 
 
 def export_student(settings: Settings, out: Path, cache: Path | None) -> dict[str, Any]:

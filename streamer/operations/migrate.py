@@ -14,6 +14,7 @@ from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.errors import Stop
 from streamer.kafka.bookmarks import Bookmarks
 from streamer.kafka.broker_view import Topic
+from streamer.kafka.generations import labels_group, log_copy, log_index, newest_log
 from streamer.kafka.labels import label_positions
 from streamer.kafka.reader import Reader
 from streamer.kafka.topic_checks import check_log
@@ -22,7 +23,6 @@ from streamer.kafka.writer import Outgoing, Writer
 from streamer.learning.featurise import in_generation, with_vectors
 from streamer.learning.updates import Update, generation_of, read_update
 from streamer.settings import Settings
-from streamer.worker.generations import labels_group, log_copy, log_index, newest_log
 
 _BATCH = 256
 

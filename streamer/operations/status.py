@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 from streamer.kafka.backlog import unlabelled
+from streamer.kafka.generations import newest_log
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.positions import labelers_positions
 from streamer.kafka.topic_checks import topic_warnings
 from streamer.kafka.topics import Topics
 from streamer.settings import Settings
-from streamer.worker.generations import newest_log
 from streamer.worker.monitor.watchdog import REPORT_SECONDS, WORKER_PREFIX
 from streamer.worker.trainer.role import SUMMARY_KEY
 

@@ -74,8 +74,8 @@ class BatchSensitive(WordEmbedder):
 
 
 def test_a_spent_budget_stops_it_and_the_resumed_job_equals_a_whole_one(label, llm, monkeypatch):
-    monkeypatch.setattr("streamer.operations.label.make_embedder", lambda settings: BatchSensitive())
-    monkeypatch.setattr("streamer.operations.label._STRETCH", 200)
+    monkeypatch.setattr("streamer.jobs.label.make_embedder", lambda settings: BatchSensitive())
+    monkeypatch.setattr("streamer.jobs.label._STRETCH", 200)
     monkeypatch.setenv("STREAMER_LLM__CONCURRENCY", "4")
     monkeypatch.setenv("STREAMER_BUDGET__PROMPT_PRICE", "10000")  # 1 a call
     monkeypatch.setenv("STREAMER_BUDGET__SPEND_PER_DAY", "400")

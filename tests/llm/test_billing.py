@@ -7,8 +7,8 @@ from contextlib import aclosing
 import pytest
 from aiohttp import web
 
+from streamer.engine.account import Account
 from streamer.kafka.local_broker import free_port
-from streamer.llm.account import Account
 from streamer.llm.backend import make_backend
 from streamer.llm.budget import Budget
 from streamer.llm.gate import Gate

@@ -1,4 +1,4 @@
-from streamer.llm.throttle import Throttle
+from streamer.llm.gate import Throttle
 
 
 def fill(throttle, **kind):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.worker.trainer.topic import StudentTopic, student_records
+from streamer.kafka.student_topic import StudentTopic, student_records
 
 OLD, NEW = b"old" * 400_000, b"new" * 700_000
 

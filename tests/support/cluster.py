@@ -14,11 +14,11 @@ from pathlib import Path
 from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
+from streamer.kafka.generations import labels_group
 from streamer.kafka.local_broker import free_port
 from streamer.kafka.reader import Reader
 from streamer.kafka.topics import Topics
 from streamer.settings import Settings
-from streamer.worker.generations import labels_group
 from tests.support.fakes import shop
 from tests.support.waiting import PATIENCE, until
 

@@ -3,12 +3,12 @@ import json
 from contextlib import closing
 
 from streamer.embedding.vectors import pack
+from streamer.kafka.generations import labels_group
 from streamer.kafka.labels import parse_labels
 from streamer.kafka.reader import Reader
 from streamer.kafka.writer import Writer
 from streamer.learning.updates import generation_of
 from streamer.records.pairs import Pair
-from streamer.worker.generations import labels_group
 from tests.support.checks import conforms, headers
 from tests.support.cluster import Cluster, event
 from tests.support.fakes import ESCI, WordEmbedder

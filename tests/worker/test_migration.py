@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamer.worker.generations import newest_log
+from streamer.kafka.generations import newest_log
 from tests.support.checks import direct_theta
 from tests.support.cluster import events
 

@@ -13,9 +13,9 @@ import structlog
 
 from streamer.engine.rehearsal import Rehearser
 from streamer.kafka.decisions import has_labelled
+from streamer.kafka.generations import labels_group
 from streamer.kafka.labels import label_ends, label_positions, unread
 from streamer.worker.follower import Follower
-from streamer.worker.generations import labels_group
 from streamer.worker.pipeline_thread import PipelineThread
 
 log = structlog.get_logger()

@@ -6,12 +6,12 @@ import structlog
 
 from streamer.kafka import labels
 from streamer.kafka.decisions import has_labelled
+from streamer.kafka.generations import labels_group
 from streamer.kafka.labels import Offsets, label_ends, label_positions
 from streamer.kafka.topics import Topics
 from streamer.records.pairs import LABELS
 from streamer.settings import Settings
 from streamer.worker.follower import Follower
-from streamer.worker.generations import labels_group
 
 log = structlog.get_logger()
 

@@ -22,6 +22,7 @@ from streamer.embedding.embedder import Embedder
 from streamer.engine.review import tie_request
 from streamer.kafka.dead_letters import DeadLetters
 from streamer.kafka.errors import TooLarge
+from streamer.kafka.generations import labels_group
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.labels import LabelReader, label_ends, parse_labels
 from streamer.kafka.reader import Incoming
@@ -31,7 +32,6 @@ from streamer.learning.ledger import Ledger, LedgerRow, Place
 from streamer.learning.replica import Model
 from streamer.learning.updates import Update
 from streamer.worker.follower import Follower
-from streamer.worker.generations import labels_group
 from streamer.worker.learner.decisions import LoggedDecisions
 from streamer.worker.learner.rehearsing import BackgroundRehearsal
 from streamer.worker.learner.replay import Replay

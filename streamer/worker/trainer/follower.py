@@ -11,6 +11,7 @@ from typing import NamedTuple
 import structlog
 
 from streamer.engine.pipeline import Request
+from streamer.kafka.student_topic import StudentTopic
 from streamer.kafka.topics import Topics
 from streamer.settings import Settings
 from streamer.student.certificate import CERTIFICATE_SECONDS, Certificate, reference_key
@@ -20,7 +21,6 @@ from streamer.student.router import Serving
 from streamer.worker.monitor import metrics
 from streamer.worker.monitor.student import publish_student
 from streamer.worker.role import Problem, Role
-from streamer.worker.trainer.topic import StudentTopic
 
 log = structlog.get_logger()
 

@@ -22,6 +22,7 @@ from streamer.kafka.errors import Reconnect, Redo
 from streamer.kafka.groups import Election
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.reader import Reader
+from streamer.kafka.student_topic import CERTIFICATE, student_records
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.student.certificate import Certificate
 from streamer.student.supervisor import Supervisor
@@ -30,7 +31,6 @@ from streamer.worker.follower import Follower
 from streamer.worker.monitor import metrics
 from streamer.worker.role import Problem, Role
 from streamer.worker.trainer.follower import StudentFollower
-from streamer.worker.trainer.topic import CERTIFICATE, student_records
 
 log = structlog.get_logger()
 

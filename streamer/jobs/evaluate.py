@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamer.embedding.embedder import make_embedder
+from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.process import tune_process
 from streamer.errors import Stop
 from streamer.evaluation.cases import Split
@@ -17,7 +18,6 @@ from streamer.evaluation.output import FILES, keep_earlier, write_pairs, write_r
 from streamer.evaluation.report import Report
 from streamer.evaluation.student import StudentTrial
 from streamer.evaluation.verdict import Verdict
-from streamer.llm.account import Account, OnBilledProgress
 from streamer.llm.cost import Cost, sample_prompts
 from streamer.settings import Settings, read_tables
 from streamer.student import network

@@ -13,6 +13,7 @@ from typing import Any
 from more_itertools import batched
 
 from streamer.embedding.embedder import make_embedder
+from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.local import LocalEngine, OnProgress, event_for
 from streamer.engine.pipeline import EMBED_BATCH, Request
 from streamer.engine.process import tune_process
@@ -24,7 +25,6 @@ from streamer.files.judged import Judged, read_judged
 from streamer.files.layout import Layout
 from streamer.files.table import Row, Table
 from streamer.files.writing import OWN_PREFIX, check_writable, write_table
-from streamer.llm.account import Account, OnBilledProgress
 from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
