@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from itertools import count
 
 from streamer.embedding.embedder import Embedder
+from streamer.engine.answerers.answerer import Context, Students
 from streamer.engine.local_student import LocalStudent
 from streamer.engine.memory_log import MemoryLog
-from streamer.engine.pipeline import Pipeline, Request, Students
-from streamer.engine.planner import Planner
+from streamer.engine.pipeline import Pipeline
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.llm.cache import open_store
 from streamer.llm.caller import Caller
@@ -40,7 +41,7 @@ class LocalEngine:
         self._pipeline = self._pipeline_for(plain, self.student.serving if self.student else None)
 
     def _pipeline_for(self, settings: Settings, students: Students | None = None) -> Pipeline:
-        return Pipeline(settings, self._embedder, Planner(settings, self.log.replica), self._caller, students=students)
+        return Pipeline(Context(settings, self.log.replica, students), self._embedder, self._caller)
 
     async def decide(self, events: Sequence[Event]) -> list[Decision | Reject]:
         with self._labelling():

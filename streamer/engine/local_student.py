@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from streamer.embedding.embedder import Embedder
-from streamer.engine.pipeline import Request
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.learning.replica import Replica
 from streamer.llm.budget import Budget

@@ -7,9 +7,11 @@ from typing import Self, get_args
 from more_itertools import batched
 
 from streamer.embedding.embedder import Embedder
+from streamer.engine.answerers.answerer import Context
 from streamer.engine.memory_log import MemoryLog
 from streamer.engine.pipeline import Pipeline
-from streamer.engine.planner import Planner, subjects_of
+from streamer.engine.planner import Planner
+from streamer.engine.request import Request
 from streamer.evaluation.cases import Case, Split
 from streamer.evaluation.ordered import OrderedByEvidence
 from streamer.evaluation.q_learning import QLearning
@@ -86,8 +88,7 @@ async def run(
     rival = await trained_rival(contender.policy, split, settings, log.replica.pool, embedder, caller)
 
     def pipeline(settings: Settings) -> Pipeline:
-        planner = Planner(settings, log.replica, (contender.policy, rival) if rival else None)
-        return Pipeline(settings, embedder, planner, caller)
+        return Pipeline(Context(settings, log.replica), embedder, caller, (contender.policy, rival) if rival else None)
 
     async def decide(cases: Sequence[Case], pipeline: Pipeline) -> list[Decision | None]:
         outcomes = await pipeline.decide([case.event for case in cases], on_each)
@@ -110,8 +111,10 @@ async def run(
         rival.training = False
     test = await decide(split.test, pipeline(settings.changed(bandit={"explore_share": 0})))
     calibrator = log.replica.model.calibrator
-    plans = Planner(settings, log.replica).plan(subjects_of([case.event for case in split.test], embedder))
-    alone = [calibrator.before_asking(plan.evidence) for plan in plans] if calibrator.without_llm else None
+    requests = [Request(case.event, case.event.event_id, lambda outcome: None) for case in split.test]
+    vectors = embedder.embed([case.event.pair for case in split.test])
+    questions = Planner(Context(settings, log.replica)).questions(requests, vectors)
+    alone = [calibrator.before_asking(one.evidence) for one in questions] if calibrator.without_llm else None
     return Run(trials, test, alone, calibrator.with_llm is not None)
 
 

@@ -15,8 +15,9 @@ from more_itertools import batched
 from streamer.embedding.embedder import make_embedder
 from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.local import LocalEngine, OnProgress, event_for
-from streamer.engine.pipeline import EMBED_BATCH, Request
+from streamer.engine.pipeline import EMBED_BATCH
 from streamer.engine.process import tune_process
+from streamer.engine.request import Request
 from streamer.engine.results import Result, Results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from streamer.embedding.embedder import Embedder, make_embedder
+from streamer.engine.answerers.answerer import Context
 from streamer.engine.explanation import explanation
 from streamer.engine.pipeline import Pipeline
-from streamer.engine.planner import Planner
 from streamer.errors import Reject, Stop
 from streamer.kafka.decisions import read_decision
 from streamer.kafka.generations import log_of
@@ -55,7 +55,7 @@ async def _decide(pair: Mapping[str, Any], settings: Settings, replica: Replica,
     settings = settings.changed(bandit={"explore_share": 0}, control={"share": 0})
     event = validate(Event, {"event_id": "(not an event)", **pair})
     async with aclosing(LazyBackend(settings)) as backend:
-        pipeline = Pipeline(settings, embedder, Planner(settings, replica), Caller(backend, settings, patience=0))
+        pipeline = Pipeline(Context(settings, replica), embedder, Caller(backend, settings, patience=0))
         (outcome,) = await pipeline.decide([event])
     if isinstance(outcome, Reject):
         raise outcome

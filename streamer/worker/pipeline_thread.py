@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from streamer.embedding.embedder import Embedder
-from streamer.engine.pipeline import EMBED_BATCH, Pipeline, Request, Students, take
-from streamer.engine.planner import Planner
+from streamer.engine.answerers.answerer import Context, Students
+from streamer.engine.pipeline import EMBED_BATCH, Pipeline, take
+from streamer.engine.request import Request
 from streamer.learning.replica import Replica
 from streamer.llm.backend import Backend, warn_of_shutdown
 from streamer.llm.caller import Caller
@@ -20,7 +21,7 @@ class PipelineThread:
         self, settings: Settings, embedder: Embedder, replica: Replica, backend: Backend, students: Students | None
     ) -> None:
         self.caller = Caller(backend, settings, observe_call)
-        self._pipeline = Pipeline(settings, embedder, Planner(settings, replica), self.caller, observe_stage, students)
+        self._pipeline = Pipeline(Context(settings, replica, students, observe_stage), embedder, self.caller)
         self._backend = backend
         self._known_good = KnownGood(settings)
         self._loop = asyncio.new_event_loop()

@@ -1,5 +1,4 @@
 import random
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -7,6 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
+from streamer.engine.answerers.answerer import Selection
+from streamer.engine.answerers.llm import LlmAnswer
 from streamer.engine.conclusion import conclude
 from streamer.engine.review import Reviewer
 from streamer.evidence.calibration import Calibrator, Outcome, SkipRule, answer_inputs
@@ -154,7 +155,8 @@ def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():
         model="m", prompt_version="p", label="relevant", probability=None, prompt_tokens=1, completion_tokens=1
     )
     reviewer = Reviewer(engine.settings.review)
-    decisions = [conclude(replace(plan, answer=bare), 0.5, reviewer, datetime.now(UTC)) for plan in engine.plan(cases)]
+    answer, questions = LlmAnswer(bare, Selection("none")), [plan.question for plan in engine.plan(cases)]
+    decisions = [conclude(one, answer.verdict(one, 0.5), "none", reviewer, datetime.now(UTC)) for one in questions]
     asked = [one for one, decision in zip(cases, decisions, strict=True) if decision.review == "uncertain"]
     assert len(asked) > 10
     assert np.mean([one.truth == "irrelevant" for one in asked]) > np.mean([one.truth == "irrelevant" for one in cases])

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.engine.planner import Planner, subjects_of
 from streamer.engine.rehearsal import Rehearser
 from streamer.engine.review import tie_request
 from streamer.evidence.grading import Grader
@@ -120,7 +119,8 @@ def test_an_experts_reason_reaches_the_prompt_also_after_a_restart(tmp_path):
     with closing(copy_of(engine, engine.settings, tmp_path)) as replica:
         replica.checkpoint()
     again = Replica(engine.settings, 16, engine.replica.generation, "topic", tmp_path)
-    (plan,) = Planner(engine.settings, again).plan(subjects_of([case("new", "kettle", "jug").event], engine.embedder))
+    engine.replica = again
+    (plan,) = engine.plan([case("new", "kettle", "jug")])
     assert "<Label>relevant</Label>\n<Reason>It is one.</Reason>" in plan.prompt.body
 
 

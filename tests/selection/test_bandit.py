@@ -122,7 +122,7 @@ def test_scores_equal_the_rows_times_theta():
     engine, features, theta = ToyEngine(shop(30, "pool")), Features(16), np.random.default_rng(0).normal(size=67)
     (plan,) = engine.plan(shop(1, "new"))
     inputs = (
-        plan.vectors,
+        plan.question.neighbourhood.vectors,
         plan.evidence,
         Candidates.of(plan.vectors, [p.member for p in plan.picks], engine.replica.pool),
         0.4,

@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from streamer.engine.planner import Planner
 from streamer.evaluation.cases import Split
 from streamer.evaluation.experiment import POLICIES, Contender, trained_rival
 from streamer.evidence.lexical import overlap
@@ -23,7 +22,7 @@ def picks(name, pool, cases, **selection):
     caller = Caller(SimulatedLlm(lambda query, ad, shown: len(str(shown)) % 10 / 10), settings)
     training = trained_rival(name, Split(pool, pool, [], []), settings, engine.replica.pool, engine.embedder, caller)
     if rival := asyncio.run(training):
-        engine.planner = Planner(settings, engine.replica, (name, rival))
+        engine.rival = name, rival
     return [[pick.member for pick in plan.picks] for plan in engine.plan(cases)]
 
 

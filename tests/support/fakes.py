@@ -15,9 +15,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from streamer.embedding.vectors import snap
+from streamer.engine.answerers.answerer import Context
 from streamer.engine.memory_log import MemoryLog
 from streamer.engine.pipeline import Pipeline
-from streamer.engine.planner import Planner, subjects_of
+from streamer.engine.planner import Planner
+from streamer.engine.request import Request
 from streamer.evaluation.cases import Case
 from streamer.learning.replica import Entry, Replica
 from streamer.llm.caller import Caller
@@ -142,17 +144,24 @@ class ToyEngine:
         self.settings, self.embedder = Settings(**{"control": {"share": 0}} | sections), WordEmbedder(dimension)
         self.log = MemoryLog(self.settings, self.embedder)
         self.replica = self.log.replica
-        self.planner = Planner(self.settings, self.replica)
+        self.rival = None
         self.teach(pool)
 
     def teach(self, cases, decisions=()):
         self.log.learn((one.label for one in cases), decisions)
 
     def plan(self, cases):
-        return self.planner.plan(subjects_of([one.event for one in cases], self.embedder))
+        """What would be asked about each case, with the fields of its selection."""
+        requests = [Request(one.event, one.event.event_id, None) for one in cases]
+        planner = Planner(Context(self.settings, self.replica), self.rival)
+        questions = planner.questions(requests, self.embedder.embed([one.event.pair for one in cases]))
+        return [
+            SimpleNamespace(question=one, event=one.event, evidence=one.evidence, prompt=prompt, **selection._asdict())
+            for one, (prompt, selection) in zip(questions, map(planner.prompter.call_for, questions), strict=True)
+        ]
 
     def pipeline(self, backend):
-        return Pipeline(self.settings, self.embedder, self.planner, Caller(backend, self.settings))
+        return Pipeline(Context(self.settings, self.replica), self.embedder, Caller(backend, self.settings), self.rival)
 
     def rehearse(self, backend):
         asyncio.run(self.log.rehearse(self.pipeline(backend)))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.engine.pipeline import Request
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.kafka.errors import Reconnect
 from streamer.kafka.reader import Incoming

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
-from streamer.engine.pipeline import Request
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.kafka.dead_letters import size_of
 from streamer.kafka.errors import Reconnect

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterable
 
-from streamer.engine.pipeline import Request
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.kafka.errors import RegistryDown
 from streamer.kafka.inputs import Inputs

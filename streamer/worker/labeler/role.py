@@ -12,7 +12,7 @@ from typing import Any
 
 import structlog
 
-from streamer.engine.pipeline import Request
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.kafka.backlog import first_positions, latest_pairs
 from streamer.kafka.bookmarks import Bookmarks

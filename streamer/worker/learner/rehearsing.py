@@ -8,8 +8,8 @@ from functools import partial
 
 import structlog
 
-from streamer.engine.pipeline import Request
 from streamer.engine.rehearsal import Rehearser
+from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.learning.replica import Model, Replica
 from streamer.learning.updates import Update

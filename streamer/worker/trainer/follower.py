@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import structlog
 
-from streamer.engine.pipeline import Request
+from streamer.engine.request import Request
 from streamer.kafka.student_topic import StudentTopic
 from streamer.kafka.topics import Topics
 from streamer.settings import Settings
