@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from streamer.keys import Keys, earlier
 from streamer.llm.backend import Backend, LazyBackend
 from streamer.llm.budget import Budget
-from streamer.llm.cache import AnswerCache, open_store
+from streamer.llm.cache import AnswerCache, CacheKeys, open_store
 from streamer.llm.caller import Caller
 from streamer.llm.cost import money
 from streamer.llm.gate import Call
@@ -32,7 +33,9 @@ class Account:
         """Use one caller at a time: this sets the shared budget's prices."""
         self._backends.append(backend := LazyBackend(settings))
         self._budget.prices = settings.budget
-        return Caller(backend, settings, self._observe, _PATIENCE_SECONDS, self._budget, AnswerCache(self.db, settings))
+        keys, limits = Keys(settings), (settings.llm.max_tokens, settings.llm.answer_attempts)
+        cache = AnswerCache(self.db, CacheKeys(keys.answer, keys.refusal, earlier.answers_identity(settings), limits))
+        return Caller(backend, settings, self._observe, _PATIENCE_SECONDS, self._budget, cache)
 
     def bill(self) -> str:
         return f"{self.calls:,} calls" + (f", costing {money(self.spent)}" if self.spent else "")

@@ -29,6 +29,7 @@ def conclude(question: Question, verdict: Verdict, policy: str, reviewer: Review
         probability=verdict.probability,
         calibrated=verdict.calibrated,
         decided_by=verdict.decided_by,
+        reference=model.reference,
         llm=verdict.llm,
         demonstrations=[
             Demonstration(

@@ -35,7 +35,7 @@ class LocalStudent:
         self.tally = Tally()  # of every pair, where the supervisor's is of recent ones
         self.on_step: OnStep = lambda done, total: None
         self._store, self._price = store, Budget(settings.budget).price
-        self._supervisor = Supervisor(settings, replica.generation)
+        self._supervisor = Supervisor(settings, replica.keys)
         self._training = Training(settings, replica, embedder, store)
         self._pending: deque[asyncio.Future[Decision | Reject]] = deque()
         self._working = threading.Lock()  # an interrupted caller's thread may still be at work

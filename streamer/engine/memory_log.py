@@ -51,7 +51,7 @@ class MemoryLog:
     def _log_rehearsals(self, results: Iterable[tuple[Event, Decision | Reject]]) -> list[Event]:
         """Returns those that are still due."""
         with self._writing:
-            self._append(self.rehearser.records(results))
+            self._append(self.rehearser.records(self.rehearser.rehearsals(results)))
             while updates := self.rehearser.gather_evidence(_EVIDENCE_BATCH):
                 self._append(updates)
             self.replica.refit()

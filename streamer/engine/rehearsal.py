@@ -1,9 +1,10 @@
 """Learns from labelled pairs that were never events, by deciding them as if they were new.
 
-It says what is due, and turns results into records of the log. Its caller asks the LLM, and appends those records.
+It says what is due, and turns the results into records of the log. Its caller asks the LLM, and appends the records.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from streamer.embedding.vectors import pack
 from streamer.engine.planner import hidden_query
@@ -29,74 +30,88 @@ class Rehearser:
         self._features = Features(replica.pool.dimension)
 
     def gather_evidence(self, limit: int) -> list[Update]:
-        """For pairs that have none. It costs no call, so far more pairs get this than get an answer."""
+        """Return records that give evidence to pairs with none. It costs no call, so it is done for far more pairs."""
         settings, replica = self._settings, self._replica
-        real = replica.model.real_outcomes.total()
+        real = replica.model.fair_outcomes
         if real >= settings.outcomes_wanted:
             return []
-        room = settings.calibration.window - real - replica.rehearsals.count(None)[0]
-        if not (members := self._members(None, min(limit, room))):
-            return []
-        found = self._neighbourhoods(members)
-        return self._records(
-            {m: Rehearsal(pair_hash=m.pair_hash, evidence=one.evidence) for m, one in zip(members, found, strict=True)}
+        rehearsed, _ = replica.outcomes.count_rehearsed(None)
+        members = self._members(None, min(limit, settings.calibration.window - real - rehearsed))
+        found = zip(members, self._neighbourhoods(members), strict=True)
+        line = settings.scale.line
+        return self.records(
+            {one.id: Rehearsal(pair_hash=one.pair_hash, evidence=near.evidence, line=line) for one, near in found}
         )
 
     def due(self) -> list[Event]:
-        """The pairs to ask about, so that the present LLM and prompt have `rehearsal.labels` outcomes.
+        """Return the pairs to ask about, so that the present reference has `rehearsal.labels` outcomes.
 
         Labelled pairs that a student decided come on top of those.
         """
-        key = self._replica.prompt_key
-        lacking = self._settings.rehearsal_calls - self._replica.model.real_outcomes[key]
-        asked, answered = self._replica.rehearsals.count(key)
-        members = self._members(key, min(lacking - answered, _MOST_TRIES_PER_OUTCOME * lacking - asked))
-        if self._settings.skip.disagreement and self._settings.rehearsal_calls:
-            spared = self._replica.rehearsals.spared(key, self._settings.calibration.window)
-            members += filter(None, map(self._replica.pool.get, spared))
-        return [Event(event_id=m.id, query=m.query, ad=Ad(title=m.ad)) for m in dict.fromkeys(members)]
+        settings, replica, reference = self._settings, self._replica, self._replica.keys.reference
+        lacking = settings.rehearsal_calls - replica.model.own_fair_outcomes
+        asked, answered = replica.outcomes.count_rehearsed(reference)
+        members = self._members(reference, min(lacking - answered, _MOST_TRIES_PER_OUTCOME * lacking - asked))
+        if settings.skip.disagreement and settings.rehearsal_calls:
+            decided_by_student = replica.outcomes.unrehearsed_student_decisions(reference)
+            members += filter(None, map(replica.pool.get, decided_by_student))
+        return [Event(event_id=one.id, query=one.query, ad=Ad(title=one.ad)) for one in dict.fromkeys(members)]
 
     def cost(self, events: Sequence[Event]) -> Cost:
         pool = self._replica.pool
         judged = [member.judged for label in LABELS for member in pool.after(-1, label, 50)]
         return estimate(self._settings, [event.pair for event in events], judged, len(events))
 
-    def records(self, outcomes: Iterable[tuple[Event, Decision | Reject]]) -> list[Update]:
-        rehearsals = {}
-        for event, outcome in outcomes:
-            if (member := self._replica.pool.get(event.event_id)) and member.pair_hash == event.pair.hash:
-                rehearsals[member] = self._rehearsal(member, outcome)
-        return self._records(rehearsals)
+    def rehearsals(self, outcomes: Iterable[tuple[Event, Decision | Reject]]) -> dict[str, Rehearsal]:
+        """Return what to log of these outcomes, by event id. Pairs that have left the pool meanwhile are left out."""
+        return {
+            event.event_id: self._rehearsal(member, outcome)
+            for event, outcome in outcomes
+            if (member := self._member(event.event_id, event.pair.hash))
+        }
+
+    def records(self, rehearsals: Mapping[str, Rehearsal]) -> list[Update]:
+        """Return these events' records with their rehearsals, which any worker may have made."""
+        records = self._replica.records.get(rehearsals)
+        return [
+            records[event_id].with_rehearsal(rehearsal).model_copy(update={"vectors": member.vectors})
+            for event_id, rehearsal in rehearsals.items()
+            if (member := self._member(event_id, rehearsal.pair_hash))
+        ]
 
     def _rehearsal(self, member: Member, outcome: Decision | Reject) -> Rehearsal:
-        pool, key = self._replica.pool, self._replica.prompt_key
+        rehearsal = partial(
+            Rehearsal,
+            pair_hash=member.pair_hash,
+            reference=self._replica.keys.reference,
+            line=self._settings.scale.line,
+        )
         if isinstance(outcome, Reject):
             (found,) = self._neighbourhoods([member])
-            return Rehearsal(pair_hash=member.pair_hash, evidence=found.evidence, prompt_key=key)
-        shown = [m._replace(label=one.label) for one in outcome.demonstrations if (m := pool.find(one.pair_hash))]
-        features = None
-        if shown and len(shown) == len(outcome.demonstrations):
-            (vectors,) = pool.vectors([member])
-            features = pack(self._features.trial_row(vectors, outcome.evidence, Candidates.of(vectors, shown, pool)))
-        return Rehearsal(
-            pair_hash=member.pair_hash, evidence=outcome.evidence, prompt_key=key, llm=outcome.llm, features=features
-        )
+            return rehearsal(evidence=found.evidence)
+        # Nothing reads the LLM's reason here, and it may quote the pair.
+        answer = outcome.llm and outcome.llm.model_copy(update={"reason": None})
+        return rehearsal(evidence=outcome.evidence, llm=answer, features=self._features_of(member, outcome))
+
+    def _features_of(self, member: Member, decision: Decision) -> bytes | None:
+        """Return None where there is nothing for the bandit to learn, or a demonstration has left the pool."""
+        pool = self._replica.pool
+        found = ((pool.find(one.pair_hash), one.label) for one in decision.demonstrations)
+        shown = [demonstration._replace(label=label) for demonstration, label in found if demonstration]
+        if not shown or len(shown) < len(decision.demonstrations):
+            return None
+        (vectors,) = pool.vectors([member])
+        return pack(self._features.trial_row(vectors, decision.evidence, Candidates.of(vectors, shown, pool)))
 
     def _neighbourhoods(self, members: Sequence[Member]) -> list[Neighbourhood]:
         pool, pairs = self._replica.pool, [member.pair for member in members]
-        exclusions = [Exclusion(m.id, m.pair_hash, query=hidden_query(m.pair)) for m in members]
+        exclusions = [Exclusion(one.id, one.pair_hash, query=hidden_query(one.pair)) for one in members]
         return neighbourhoods(pool, pairs, pool.vectors(members), exclusions, self._settings.selection.neighbours)
 
-    def _members(self, prompt_key: str | None, count: int) -> list[Member]:
-        hashes = self._replica.rehearsals.unrehearsed(prompt_key, count) if count > 0 else []
-        return [member for pair_hash in hashes if (member := self._replica.pool.find(pair_hash))]
+    def _member(self, event_id: str, pair_hash: str) -> Member | None:
+        member = self._replica.pool.get(event_id)
+        return member if member and member.pair_hash == pair_hash else None
 
-    def _records(self, rehearsals: Mapping[Member, Rehearsal]) -> list[Update]:
-        records = self._replica.records.get([member.id for member in rehearsals])
-        line = {"line": self._settings.scale.line}
-        return [
-            records[member.id].model_copy(
-                update={"rehearsal": rehearsal.model_copy(update=line), "vectors": member.vectors}
-            )
-            for member, rehearsal in rehearsals.items()
-        ]
+    def _members(self, reference: str | None, count: int) -> list[Member]:
+        hashes = self._replica.outcomes.unrehearsed(reference, count) if count > 0 else []
+        return [member for member in map(self._replica.pool.find, hashes) if member]

@@ -6,13 +6,13 @@ Invariants:
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
 from streamer.errors import Reject
+from streamer.keys import Keys, earlier
 from streamer.llm.cache import is_final
-from streamer.llm.prompt import prompt_key_for
 from streamer.records.decisions import DecidedBy, Decision
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import Label, Pair, digest
@@ -25,12 +25,6 @@ CREATE TABLE IF NOT EXISTS results_v2 (
 CREATE TEMP TABLE pairs (number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT);
 """
 _JOINED = "FROM pairs LEFT JOIN results_v2 ON model = ? AND pair_hash = hash"
-_DECIDING = {"llm", "prompt", "labels", "embedder", "selection", "bandit", "calibration", "rehearsal", "skip"}
-_INCIDENTAL = {
-    "llm": {"concurrency", "timeout_seconds", "allow_key_over_http"},
-    "embedder": {"cache_size", "device"},
-    "calibration": {"threshold"},
-}
 
 
 class Result(NamedTuple):
@@ -52,24 +46,36 @@ def result_of(outcome: Decision | Reject) -> Result:
 
 
 def keeps_threshold(settings: Settings) -> bool:
-    """Whether results depend on it in more than their labels. If not, it is applied later, so another costs nothing."""
+    """Return whether results depend on the threshold in more than their labels.
+
+    If they do not, it is applied as they are written, so that trying another costs nothing.
+    """
     return settings.trains_student or bool(settings.scale)
 
 
+def has_results(db: sqlite3.Connection) -> bool:
+    has_table = db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'results_v2'").fetchone()
+    return bool(has_table and db.execute("SELECT 1 FROM results_v2").fetchone())
+
+
 class Results:
-    def __init__(self, db: sqlite3.Connection, settings: Settings, judged: Iterable[ExpertLabel]) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, settings: Settings, generation: str, judged: Sequence[ExpertLabel]
+    ) -> None:
+        """Results that an earlier release kept for this job are adopted under today's key."""
         self._db = db
-        deciding = settings.model_dump_json(include=_DECIDING, exclude=_INCIDENTAL, exclude_defaults=True)
         # A student's labels depend on the pairs before them, so a job that has one always starts from its first pair.
         self._resumes = not settings.trains_student
-        labels = (str((one.pair, one.label, one.grade, one.reason, one.source)) for one in judged)
-        self._model = digest(
-            prompt_key_for(settings),
-            deciding,
-            str(keeps_threshold(settings) and settings.calibration.threshold),
-            *labels,
-        )
+        labels = [str((one.pair, one.label, one.grade, one.reason, one.source)) for one in judged]
+        deciding = settings if keeps_threshold(settings) else settings.changed(calibration={"threshold": 0.5})
+        self._model = digest(Keys(deciding, generation).results, *labels)
         db.executescript(_SCHEMA)
+        identity = earlier.results_identity(settings, with_threshold=keeps_threshold(settings))
+        # By default, that release let the latest of a pair's judges win.
+        has_several_judges = len({one.pair.hash for one in judged if one.pair}) < len(judged)
+        if identity and not (has_several_judges and settings.labels.resolve == "majority"):
+            adopt = "UPDATE OR IGNORE results_v2 SET model = ? WHERE model = ?"
+            db.execute(adopt, [self._model, digest(*identity, *labels)])
 
     def add_pairs(self, pairs: Iterable[tuple[int, Pair]]) -> None:
         """Each comes with its line."""

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
     relevant: bool
     evidence: Evidence
-    prompt_key: str | None  # the LLM and prompt that answered, if one was asked
+    reference: str | None  # under which the LLM answered, if it did
     answer: Evidence
     ask_chance: float = 1.0  # below 1 where a student was sure of the pair
     grade: str | None = None  # the expert's

@@ -12,13 +12,13 @@ from typing import Any
 
 from more_itertools import batched
 
-from streamer.embedding.embedder import make_embedder
+from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.local import LocalEngine, OnProgress, event_for
 from streamer.engine.pipeline import EMBED_BATCH
 from streamer.engine.process import tune_process
 from streamer.engine.request import Request
-from streamer.engine.results import Result, Results, keeps_threshold
+from streamer.engine.results import Result, Results, has_results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
 from streamer.files.columns import Columns
@@ -26,6 +26,7 @@ from streamer.files.judged import Judged, read_judged
 from streamer.files.layout import Layout
 from streamer.files.table import Row, Table
 from streamer.files.writing import OWN_PREFIX, check_writable, write_table
+from streamer.learning.updates import generation_of
 from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
@@ -70,8 +71,11 @@ def label_file(
 
     async def run() -> Summary:
         async with aclosing(Account(settings, store if store.exists() or not dry_run else None)) as account:
+            # Results are kept under the embedder's fingerprint. With none to look up, a dry run needs no model.
+            embedder = make_embedder(settings.embedder) if not dry_run or has_results(account.db) else None
             job = LabelJob(
                 settings,
+                generation_of(embedder.fingerprint) if embedder else "",
                 table,
                 judged,
                 account,
@@ -81,10 +85,10 @@ def label_file(
             check_writable(out, job.rows)
             if judged_table and (absent := table.absent_columns & judged_table.absent_columns):
                 raise Stop(f"--column: neither {file} nor {labels} has a column '{min(absent)}'.")
-            if dry_run:
+            if dry_run or not embedder:
                 cost = job.cost()
                 return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=cost)
-            await job.decide()
+            await job.decide(embedder)
             job.write(out)
             return Summary(job.summary.rows, notes + job.summary.notes, account.bill(), student=job.summary.student)
 
@@ -93,11 +97,17 @@ def label_file(
 
 class LabelJob:
     def __init__(
-        self, settings: Settings, table: Table, judged: Sequence[ExpertLabel], account: Account, on_progress: OnProgress
+        self,
+        settings: Settings,
+        generation: str,
+        table: Table,
+        judged: Sequence[ExpertLabel],
+        account: Account,
+        on_progress: OnProgress,
     ) -> None:
         self._on_progress = on_progress
         self._settings, self._table, self._judged, self._account = settings, table, judged, account
-        self._results = Results(account.db, settings, judged)
+        self._results = Results(account.db, settings, generation, judged)
         self._columns = Columns(parquet=table.path if table.is_parquet else None)
         self.rows = 0
         self.summary = Summary()
@@ -137,7 +147,7 @@ class LabelJob:
         calls += rehearsals
         return estimate(self._settings, sample, list(judged.values()), calls)
 
-    async def decide(self) -> None:
+    async def decide(self, embedder: Embedder) -> None:
         total = sum(needed for stretch in self._results.stretches(_STRETCH) for _, needed in stretch)
         if not total:
             return
@@ -145,7 +155,6 @@ class LabelJob:
         settings, done = self._settings.changed(skip={"cache_seconds": 0}), count(1)
         if not keeps_threshold(settings):
             settings = settings.changed(calibration={"threshold": 0.5})
-        embedder = make_embedder(settings.embedder)
         tune_process()
         engine = LocalEngine(settings, embedder, self._account.caller(settings), self._account.db)
         if engine.student:

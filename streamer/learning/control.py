@@ -55,13 +55,22 @@ class Arm(NamedTuple):
 
 
 def tallies(update: Update) -> list[str]:
-    """Labels that were asked for because the answer was uncertain are left out: the arm had a hand in choosing them."""
+    """Return the name of the count that this record adds one to, if there is one.
+
+    Labels that were requested because the answer was uncertain are left out, since the arm helped to choose them.
+    """
     trial, truth = update.trial, update.judgment.label
     if not (trial and trial.llm and truth) or trial.policy.round is None or trial.review == "uncertain":
         return []
     if skip_reason(update) in ("pair_changed", "scale_changed", "not_decided_by_llm"):
         return []
-    return [f"{_PREFIX}{trial.policy.round} {trial.policy.name} {trial.llm.label == truth}"]
+    return [f"{trial.reference}\t{_PREFIX}{trial.policy.round} {trial.policy.name} {trial.llm.label == truth}"]
+
+
+def counts_under(reference: str, counts: Mapping[str, int]) -> dict[str, int]:
+    """Return one reference's counts. Another LLM or prompt has rounds of its own, so it inherits no fallback."""
+    prefix = f"{reference}\t"
+    return {name.removeprefix(prefix): count for name, count in counts.items() if name.startswith(prefix)}
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica
 def in_generation(record: Update, generation: str) -> Update:
     """The record, less all that its embedder made."""
     trial = record.trial and record.trial.model_copy(update={"features": None})
-    return record.model_copy(update={"generation": generation, "trial": trial, "rehearsal": None, "vectors": None})
+    return record.model_copy(update={"generation": generation, "trial": trial, "rehearsals": (), "vectors": None})
 
 
 def _vectors_of(pairs: Sequence[Pair], embedder: Embedder, replica: Replica | None) -> dict[Pair, Floats]:

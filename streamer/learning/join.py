@@ -216,6 +216,7 @@ class Joiner:
 
 def _with_trial(record: Update, decision: Decision) -> Update:
     logged = {name: value for name, value in decision if name in Trial.model_fields and name != "pair"}
+    logged["reference"] = decision.known_reference
     awaited = Awaited(demonstrations=decision.demonstrations, missing=0)
     return record.model_copy(update={"trial": Trial(**logged, pair=decision.pair, shown=None, awaited=awaited)})
 

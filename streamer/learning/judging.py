@@ -10,7 +10,6 @@ from streamer.learning.reward import scored_trial
 from streamer.learning.updates import Judgment, Update, Version
 from streamer.records.events import ExpertLabel
 from streamer.records.judges import agreement_tallies, resolve, under
-from streamer.records.pairs import digest
 from streamer.records.scale import Scale
 from streamer.settings import Settings
 
@@ -51,12 +50,6 @@ def resolved(record: Update, settings: Settings) -> Update:
     label, grade, reason, _ = resolve(record.standing, settings.labels.resolve, settings.scale)
     judgment = record.judgment.model_copy(update={"label": label, "grade": grade, "reason": reason})
     return record.model_copy(update={"judgment": judgment, "line": settings.scale.line})
-
-
-def meaning_of(settings: Settings) -> str:
-    """Names the settings that change what a record means. It is empty for the defaults."""
-    scale, rule = settings.scale, settings.labels.resolve
-    return digest(rule, *sorted(scale.relevant), "", *sorted(scale.irrelevant)) if scale or rule != "latest" else ""
 
 
 def judge_tallies(record: Update, scale: Scale) -> Iterator[tuple[str, int]]:

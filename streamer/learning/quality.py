@@ -17,13 +17,13 @@ _FEWEST_AUDITED = 50
 
 
 class ScoredDecision(NamedTuple):
-    relevant: bool  # says the expert
+    relevant: bool  # by the expert's label
     probability: float
     final_right: bool
     llm_right: bool | None
     locale: str | None
     review: ReviewReason | None
-    ask_chance: float = 1.0  # this and the grades are stored in the outcome
+    ask_chance: float = 1.0  # below 1 where a student was sure of the pair
     grade: str | None = None
     served_grade: str | None = None
 

@@ -9,28 +9,28 @@ Invariants:
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, dropwhile
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import structlog
 
 from streamer.errors import Stop
-from streamer.evidence.calibration import Calibrator
+from streamer.evidence.calibration import Calibrator, Outcome
 from streamer.evidence.index import gpu_number
 from streamer.evidence.index_builder import IndexBuilder
 from streamer.evidence.pool import Member, Pool
+from streamer.keys import Keys, earlier
 from streamer.learning import control, reward
-from streamer.learning.checkpoint import Checkpoint, Header
-from streamer.learning.judging import judge_tallies, meaning_of, resolved
+from streamer.learning.checkpoint import Checkpoint, EarlierCheckpoint, Header
+from streamer.learning.judging import judge_tallies, resolved
+from streamer.learning.outcome_store import Decided, OutcomeStore
 from streamer.learning.quality import Quality
 from streamer.learning.record_store import RecordStore
-from streamer.learning.rehearsal_store import RehearsalStore
 from streamer.learning.reward_sums import RewardSums
 from streamer.learning.updates import Update, read_update
-from streamer.llm.prompt import prompt_key_for, wording_for
 from streamer.records.pairs import Label
 from streamer.selection.features import Features
 from streamer.selection.ridge import Fit
@@ -47,7 +47,10 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
+    """What a replica has learned, as of one offset."""
+
     generation: str
+    reference: str
     version: int  # the offset of the log that it reflects
     fit: Fit
     calibrator: Calibrator
@@ -56,7 +59,8 @@ class Model:
     digest: int  # of the exact sums behind θ, and small enough to be a metric
     tallies: Counter[str]
     pool_sizes: Counter[Label]
-    real_outcomes: Counter[str | None]  # of a fair sample of labelled decisions, by prompt key
+    fair_outcomes: int  # labelled decisions in the window that were not requested as uncertain
+    own_fair_outcomes: int  # those that the LLM answered under this reference
 
     @property
     def is_calibrated(self) -> bool:
@@ -65,81 +69,89 @@ class Model:
 
 class Replica:
     def __init__(
-        self, settings: Settings, dimension: int, generation: str, topic_id: str = "", folder: Path | None = None
+        self,
+        settings: Settings,
+        dimension: int,
+        generation: str,
+        topic_id: str = "",
+        folder: Path | None = None,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
+        """With a `folder`, it resumes from the checkpoint there. `aliases` are as for `Keys`."""
         self.generation = generation
         self.settings = settings
-        self.prompt_key = prompt_key_for(settings)
-        self._checkpoint = Checkpoint(
-            folder, Header(topic_id=topic_id, generation=generation, meaning=meaning_of(settings))
-        )
+        self.keys = Keys(settings, generation, aliases)
+        fresh = Header(topic_id=topic_id, generation=generation, meaning=self.keys.checkpoint)
+        self._checkpoint = Checkpoint(folder, fresh, earlier.checkpoint_key(settings))
         self.offset = self._checkpoint.header.offset
         self.tallies = Counter(self._checkpoint.header.tallies)
-        self.records = RecordStore(self._checkpoint.db, settings.calibration.window)
-        self.rehearsals = RehearsalStore(self._checkpoint.db)
+        self.records = RecordStore(self._checkpoint.db)
+        self.outcomes = OutcomeStore(self._checkpoint.db, settings.calibration.window)
         self.pool = Pool(self._checkpoint.db, dimension, gpu_number(settings.embedder.device))
-        if self.offset and not self.last_checkpoint.prompt_key:
-            self._migrate_pool()
-        if self.offset and not self.last_checkpoint.counts_judges:
-            for record in chain.from_iterable(self.records.containing("{")):
-                self._count(judge_tallies(record, settings.scale), 1)
-        self.index_builder = IndexBuilder(self.pool, folder)
         self._features = Features(dimension)
-        self._sums = RewardSums(self._features.size, self.prompt_key)
+        self._sums = RewardSums(self._features.size, self.keys.reference)
+        self._sums_changed = False  # since the last checkpoint
+        self._has_news = False  # for the next refit
         self._restore_sums()
-        self._learned = False
+        if self._checkpoint.earlier:
+            self._migrate(self._checkpoint.earlier)
+        self.index_builder = IndexBuilder(self.pool, folder)
         self.model = self._fit()
 
-    def _migrate_pool(self) -> None:
-        """From format 1, so that it equals a pool that is rebuilt from the log."""
-        for key in self.records.read_differently_in_format_1():
-            if member := self.pool.get(key):
-                record = self.records.get([key])[key].model_copy(update={"vectors": member.vectors})
-                self.pool.replace(key, _member(member.slot, record))
-
     def _restore_sums(self) -> None:
-        saved, same_prompt = self._checkpoint.sums(), self.last_checkpoint.prompt_key == self.prompt_key
-        self._sums_changed = not (saved and same_prompt)
+        saved = self._checkpoint.sums()
+        if saved and self.last_checkpoint.reference == self.keys.reference:
+            self._sums.load(saved, with_own=True)
+            return
         if saved:
-            self._sums.load(saved, with_own=same_prompt)
-        if saved and not same_prompt:
-            for records in self.records.containing(wording_for(self.settings).version):
+            self._sums.load(saved, with_own=False)
+            for records in self.records.naming(self.keys.reference):
                 self._sums.add([(row, 1) for record in records for row in reward.reward_rows(record)], own_only=True)
-        if self._sums_changed:
+        self._sums_changed = True
+        self.checkpoint()
+
+    def _migrate(self, checkpoint: EarlierCheckpoint) -> None:
+        for batch in checkpoint.records():
+            self._replace([(offset, record.event_id, resolved(record, self.settings)) for offset, record in batch])
             self.checkpoint()
+        self.skip_to(checkpoint.offset)
+        self.checkpoint()
+        checkpoint.path.unlink()
 
     @property
     def last_checkpoint(self) -> Header:
         return self._checkpoint.header
 
     def apply(self, entries: Iterable[Entry]) -> int:
-        """Returns how many were malformed."""
-        reward_rows: list[tuple[reward.RewardRow, int]] = []
-        refused = 0
-        for entry in entries:
-            if entry.offset < self.offset:
-                continue
-            new = self._read(entry)
-            refused += entry.value is not None and not new
-            for record, direction in ((self.records.replace(entry.key, entry.offset, new), -1), (new, 1)):
-                if record:
-                    counted = ["records", *reward.tallies(record), *control.tallies(record)]
-                    self._count(
-                        [*dict.fromkeys(counted, 1).items(), *judge_tallies(record, self.settings.scale)], direction
-                    )
-                    self._learned |= bool(record.trial or record.rehearsal)
-                    reward_rows += [(row, direction) for row in reward.reward_rows(record)]
-            self.rehearsals.replace(entry.key, new)
-            self.pool.replace(entry.key, _member(entry.offset, new) if new else None)
-            self.offset = entry.offset + 1
+        """Apply those that are new. Return how many were malformed."""
+        new = [entry for entry in entries if entry.offset >= self.offset]
+        records = [self._read(entry) for entry in new]
+        self._replace([(entry.offset, entry.key, record) for entry, record in zip(new, records, strict=True)])
         self.pool.index_new()
+        return sum(entry.value is not None and not record for entry, record in zip(new, records, strict=True))
+
+    def _replace(self, changes: Iterable[tuple[int, str, Update | None]]) -> None:
+        """For each offset, key and record: take out what the key contributed, and put in what it now does."""
+        reward_rows: list[tuple[reward.RewardRow, int]] = []
+        for offset, key, record in changes:
+            former = self.records.replace(key, offset, record)
+            for counted, direction in ((former, -1), (record, 1)):
+                if counted:
+                    self._count(counted, direction)
+                    reward_rows += [(row, direction) for row in reward.reward_rows(counted)]
+            if any(one and (one.trial or one.rehearsals) for one in (former, record)):
+                self.outcomes.replace(key, offset, record)
+                self._has_news = True
+            self.pool.replace(key, _member(offset, record) if record else None)
+            self.offset = offset + 1
         if reward_rows:
             self._sums.add(reward_rows)
             self._sums_changed = True
-        return refused
 
-    def _count(self, counts: Iterable[tuple[str, int]], direction: int) -> None:
-        for name, count in counts:
+    def _count(self, record: Update, direction: int) -> None:
+        for name in ("records", *reward.tallies(record), *control.tallies(record)):
+            self.tallies[name] += direction
+        for name, count in judge_tallies(record, self.settings.scale):
             self.tallies[name] += direction * count
 
     def skip_to(self, offset: int) -> None:
@@ -148,15 +160,14 @@ class Replica:
 
     def refit(self) -> None:
         counts: dict[str, Any] = {"tallies": self.tallies.copy(), "pool_sizes": self.pool.sizes}
-        self.model = self._fit() if self._learned else replace(self.model, version=self.offset, **counts)
-        self._learned = False
+        self.model = self._fit() if self._has_news else replace(self.model, version=self.offset, **counts)
+        self._has_news = False
 
     def checkpoint(self) -> None:
         now = {
             "offset": self.offset,
             "tallies": dict(self.tallies),
-            "prompt_key": self.prompt_key,
-            "counts_judges": True,
+            "reference": self.keys.reference,
             "written_at": time.time(),
         }
         sums = self._sums.to_bytes() if self._sums_changed else None
@@ -179,7 +190,7 @@ class Replica:
                 f"model-updates was built with another embedder (generation {update.generation}; this worker's is "
                 f"{self.generation}). Restore the embedder settings, or run `streamer migrate` with the new ones."
             )
-        features = [part.features for part in (update.trial, update.rehearsal) if part and part.features is not None]
+        features = [part.features for part in (update.trial, *update.rehearsals) if part and part.features is not None]
         awaited = update.trial and update.trial.awaited
         whole = (
             update.event_id == entry.key
@@ -194,33 +205,43 @@ class Replica:
         return None
 
     def _fit(self) -> Model:
-        judged = self.records.outcomes()
-        sampled = [outcome for outcome, scored in judged if scored.review != "uncertain"]
-        real, counts = [outcome for outcome, _ in judged], Counter(outcome.prompt_key for outcome in sampled)
+        reference, settings = self.keys.reference, self.settings
+        decided, own = self.outcomes.latest_decided(reference)
+        fair = [one.outcome for one in decided if one.scored.review != "uncertain"]
+        own_fair = sum(one.outcome.reference == reference and one.scored.review != "uncertain" for one in own)
         # Rehearsals only make up for what real decisions lack.
-        wanted, window = self.settings.outcomes_wanted, self.settings.calibration.window
-        answered = self.rehearsals.outcomes(self.prompt_key, wanted - counts[self.prompt_key])
-        # Without these, the calibrator would meet only the pairs that a student finds hard.
-        spared = sum(outcome.ask_chance < 1 and not outcome.prompt_key for outcome in real)
-        answered = [outcome for outcome in answered if outcome.ask_chance == 1 or not spared]
-        answered += self.rehearsals.outcomes_of_spared(self.prompt_key, spared) if spared else []
-        answered += (outcome for outcome in real if outcome.prompt_key == self.prompt_key)
-        seeds = self.rehearsals.outcomes(None, window - len(sampled) if len(sampled) < wanted else 0)
-        # Accuracy is of this LLM and prompt's decisions, and of those that needed no call since its first.
-        since = dropwhile(lambda one: one[0].prompt_key != self.prompt_key, judged)
+        seeds_wanted = settings.calibration.window - len(fair) if len(fair) < settings.outcomes_wanted else 0
+        with_evidence = self.outcomes.rehearsed(None, seeds_wanted) + [one.outcome for one in decided]
+        answered = self._answered(own, rehearsals=settings.outcomes_wanted - own_fair)
+        # Decisions that logged no reference count towards accuracy only from this reference's first on.
+        since_first = dropwhile(lambda one: one.reference != reference, own)
         sums = self._sums.weighted(self._features.intercept)
         return Model(
             generation=self.generation,
+            reference=reference,
             version=self.offset,
-            fit=self._features.fit(sums, self._sums.rows(self._features.intercept), self.settings.bandit),
-            calibrator=Calibrator.fit(seeds + real, answered, sampled, self.settings),
-            comparison=control.Comparison.of(self.tallies),
-            quality=Quality.of([scored for outcome, scored in since if outcome.prompt_key in (self.prompt_key, None)]),
+            fit=self._features.fit(sums, self._sums.rows(self._features.intercept), settings.bandit),
+            calibrator=Calibrator.fit(with_evidence, answered, fair, settings),
+            comparison=control.Comparison.of(control.counts_under(reference, self.tallies)),
+            quality=Quality.of([one.scored for one in since_first]),
             digest=int(hashlib.sha256(sums.data).hexdigest()[:12], 16),
             tallies=self.tallies.copy(),
             pool_sizes=self.pool.sizes,
-            real_outcomes=counts,
+            fair_outcomes=len(fair),
+            own_fair_outcomes=own_fair,
         )
+
+    def _answered(self, own: Iterable[Decided], rehearsals: int) -> list[Outcome]:
+        """Return the outcomes in which the LLM answered under this reference, with up to so many rehearsed seeds."""
+        reference = self.keys.reference
+        real = [one.outcome for one in own]
+        answered = self.outcomes.rehearsed(reference, rehearsals)
+        # Each labelled decision of a student counts by its rehearsal, or the calibrator would meet only hard pairs.
+        decided_by_student = sum(outcome.ask_chance < 1 and not outcome.reference for outcome in real)
+        if decided_by_student:
+            answered = [outcome for outcome in answered if outcome.ask_chance == 1]
+            answered += self.outcomes.rehearsed_for_student(reference, decided_by_student)
+        return answered + [outcome for outcome in real if outcome.reference == reference]
 
 
 def _member(slot: int, update: Update) -> Member | None:

@@ -14,11 +14,11 @@ from streamer.selection.features import Features
 class RewardRow(NamedTuple):
     row: Floats
     rewards: tuple[float, float]
-    prompt_key: str
+    reference: str | None
 
 
 def rewards(answer: Answer, truth: Label) -> tuple[float, float]:
-    """Continuous, then discrete. The first is the probability given to the *expert's* label."""
+    """Return the continuous reward, which is the probability given to the expert's label, and the discrete one."""
     matched = float(answer.label == truth)
     if answer.probability is None:
         return matched, matched
@@ -26,7 +26,7 @@ def rewards(answer: Answer, truth: Label) -> tuple[float, float]:
 
 
 def skip_reason(update: Update) -> SkipReason | None:
-    """Why a labelled decision earns no reward."""
+    """Return why a labelled decision earns no reward, if it earns none."""
     trial, pair = update.trial, update.pair
     if not trial or not pair or not update.judgment.label:
         return None
@@ -41,38 +41,60 @@ def skip_reason(update: Update) -> SkipReason | None:
     return None if trial.shown else "no_demonstrations"
 
 
-def valid_rehearsal(update: Update) -> Rehearsal | None:
-    """It lapses with its label, pair or scale, and gives way to a real decision by the same LLM and prompt."""
-    rehearsal, trial = update.rehearsal, update.trial
-    if not (rehearsal and update.judgment.label and update.pair and update.pair.hash == rehearsal.pair_hash):
-        return None
-    if rehearsal.line not in (None, update.line):
-        return None
-    real = trial and trial.review != "uncertain" and judged(update)
-    return None if real and rehearsal.prompt_key in (None, real[0].prompt_key) else rehearsal
+def valid_rehearsals(update: Update) -> list[Rehearsal]:
+    """Return the rehearsals that still count.
+
+    A rehearsal lapses with the record's label, pair or scale. It also gives way to a real decision that shows as much.
+    """
+    pair = update.pair
+    if not (update.rehearsals and update.judgment.label and pair):
+        return []
+    is_fair = update.trial and update.trial.review != "uncertain"
+    real = judged(update) if is_fair else None
+    displaced = (None, real[0].reference) if real else ()
+    return [
+        one
+        for one in update.rehearsals
+        if one.pair_hash == pair.hash and one.line in (None, update.line) and one.reference not in displaced
+    ]
 
 
 def reward_rows(update: Update) -> list[RewardRow]:
-    trial, truth = None if skip_reason(update) else update.trial, update.judgment.label
+    truth = update.judgment.label
+    trial = None if skip_reason(update) else update.trial
     return [
-        RewardRow(Features.with_sign(unpack(one.features), sign(truth)), rewards(one.llm, truth), one.llm.prompt_key)
-        for one in (trial, valid_rehearsal(update))
+        RewardRow(Features.with_sign(unpack(one.features), sign(truth)), rewards(one.llm, truth), one.reference)
+        for one in (trial, *valid_rehearsals(update))
         if one and one.llm and one.features and truth
     ]
 
 
 def outcome_of(update: Update, asked: Trial | Rehearsal) -> Outcome:
-    relevant, llm = update.judgment.label == "relevant", asked.llm
+    return Outcome(
+        relevant=update.judgment.label == "relevant",
+        evidence=asked.evidence,
+        reference=asked.reference if asked.llm else None,
+        answer=answer_inputs(asked.llm) if asked.llm else {},
+        ask_chance=_ask_chance(update, asked),
+        grade=update.judgment.grade,
+        served_grade=asked.grade if isinstance(asked, Trial) else None,
+    )
+
+
+def _ask_chance(update: Update, asked: Trial | Rehearsal) -> float:
+    """Return the chance that the student left this pair to the LLM.
+
+    The rehearsal of a student's decision stands in for the call that was skipped, so it has that call's chance. Any
+    other rehearsal was certain to be asked.
+    """
     stamp = update.trial and update.trial.student
-    # A rehearsal takes the place of the call that a student spared, and otherwise was no matter of chance.
-    chance = stamp.ask_chance if stamp and (asked is update.trial or not stamp.check) else 1.0
-    key, answer = (llm.prompt_key, answer_inputs(llm)) if llm else (None, {})
-    served = asked.grade if isinstance(asked, Trial) else None
-    return Outcome(relevant, asked.evidence, key, answer, chance, update.judgment.grade, served)
+    if not stamp or (isinstance(asked, Rehearsal) and stamp.check):
+        return 1.0
+    return stamp.ask_chance
 
 
 def scored_trial(update: Update) -> Trial | None:
-    """The decision, if it was the model's own and was about what the experts judged."""
+    """Return the decision, if it was the model's own and was about what the experts judged."""
     trial, pair = update.trial, update.pair
     if not (trial and pair) or trial.decided_by == "expert" or trial.pair.hash != pair.hash:
         return None
@@ -80,7 +102,7 @@ def scored_trial(update: Update) -> Trial | None:
 
 
 def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
-    """What a labelled decision tells the calibrator, and the accuracy figures."""
+    """Return what a labelled decision tells the calibrator, and the accuracy figures."""
     trial, truth = scored_trial(update), update.judgment.label
     if not (trial and truth):
         return None
@@ -92,10 +114,10 @@ def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
 
 
 def tallies(update: Update) -> list[str]:
-    """The counts that this record adds one to."""
+    """Return the names of the counts that this record adds one to."""
     if not update.judgment.label:
         return ["tied" if update.is_tied else "retracted"]
-    rehearsed = ["rehearsed"] if (rehearsal := valid_rehearsal(update)) and rehearsal.llm else []
+    rehearsed = ["rehearsed"] if any(one.llm for one in valid_rehearsals(update)) else []
     if not update.trial:
         return ["seeded" if update.pair else "waiting", *rehearsed]
     return [skip_reason(update) or "rewarded", *rehearsed]

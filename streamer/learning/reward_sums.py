@@ -1,4 +1,4 @@
-"""The sums behind θ, with the rewards of the present LLM and prompt kept apart from the rest."""
+"""The sums behind θ, with the rewards of the present reference kept apart from the rest."""
 
 from collections.abc import Sequence
 
@@ -13,16 +13,14 @@ _MOST_WEIGHT_OF_OTHERS = 50
 
 
 class RewardSums:
-    def __init__(self, size: int, prompt_key: str) -> None:
-        self._prompt_key = prompt_key
+    def __init__(self, size: int, reference: str) -> None:
+        self._reference = reference
         self._all, self._own = Ridge(size), Ridge(size)
 
     def add(self, reward_rows: Sequence[tuple[RewardRow, int]], *, own_only: bool = False) -> None:
         """Each comes with 1 to put it in, or -1 to take it out."""
         own = [
-            (reward_row, direction)
-            for reward_row, direction in reward_rows
-            if reward_row.prompt_key == self._prompt_key
+            (reward_row, direction) for reward_row, direction in reward_rows if reward_row.reference == self._reference
         ]
         for ridge, part in ((self._all, () if own_only else reward_rows), (self._own, own)):
             if part:

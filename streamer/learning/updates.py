@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
 import orjson
+from pydantic import Field
 
 from streamer.errors import Stop
 from streamer.records.decisions import (
@@ -19,7 +20,8 @@ from streamer.records.events import Record, optional
 from streamer.records.pairs import Label, Pair, digest
 from streamer.selection import features
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
+_REFERENCES_KEPT = 4
 
 
 def generation_of(embedder_fingerprint: str) -> str:
@@ -80,6 +82,7 @@ class Trial(Record):
     decision_id: str
     decided_at: datetime
     decided_by: DecidedBy
+    reference: str | None = None
     pair: Pair
     locale: str | None
     label: Label
@@ -100,26 +103,26 @@ class Rehearsal(Record):
 
     pair_hash: str
     evidence: Evidence
-    prompt_key: str | None = None  # of the LLM that was asked, if one was
-    llm: Answer | None = None  # None also if it gave no answer
+    reference: str | None = None  # None where only the evidence was gathered
+    llm: Answer | None = None  # None also where the LLM was asked, and gave no answer
     features: bytes | None = None
-    line: str | None = optional()
+    line: str | None = optional()  # between the relevant and irrelevant grades, when it was rehearsed
 
 
 class Update(Record):
-    schema_version: Literal[1, 2] = 2
+    schema_version: Literal[1, 2, 3] = 3
     generation: str
     event_id: str
     judgment: Judgment  # what the next two come to. Each reader works that out anew, under its own settings
     judgments: tuple[Judgment, ...] = ()  # each source's latest, oldest first. One with no label was withdrawn
     retraction: Judgment | None = None  # the latest of every source's labels. None that is older stands
-    line: str | None = optional()  # the reader's own, too
+    line: str | None = optional()  # between the relevant and irrelevant grades. Each reader sets it from its own scale
     tie_reviewed: Version | None = optional()  # the latest judgment when a review of a tie was last requested
     first_label_ms: int = 0  # the earliest record timestamp among its labels, which the join window applies to
     stated: StatedPair | None = None
     former_pairs: tuple[Pair, ...] = ()  # a few that other labels gave this id, which decisions may have been shown
     trial: Trial | None = None
-    rehearsal: Rehearsal | None = None
+    rehearsals: tuple[Rehearsal, ...] = ()  # one for each of the last few references, oldest first
     provisional: bool = False  # logged before its id's decisions were known. Its labels will be merged again
     vectors: bytes | None = None
 
@@ -149,9 +152,22 @@ class Update(Record):
     def known_pairs(self) -> list[Pair]:
         return [*self.former_pairs, *(part.pair for part in (self.trial, self.stated) if part)]
 
+    def with_rehearsal(self, rehearsal: Rehearsal) -> Self:
+        """Return the record with this rehearsal in place of its reference's last, and of one that had only evidence."""
+        others = [one for one in self.rehearsals if one.reference not in (rehearsal.reference, None)]
+        return self.model_copy(update={"rehearsals": (*others, rehearsal)[-_REFERENCES_KEPT:]})
+
+
+class _RehearsalOfFormat2(Rehearsal):
+    reference: str | None = Field(None, validation_alias="prompt_key")
+
+
+class _Format2(Record):
+    rehearsal: _RehearsalOfFormat2 | None = None
+
 
 def read_update(raw: bytes) -> Update:
-    """Raises ValueError for a record that no release wrote."""
+    """Parse a record of any format so far, as one of today's. Raises ValueError for one that no release wrote."""
     try:
         update = Update.model_validate_json(raw)
     except ValueError:
@@ -160,15 +176,27 @@ def read_update(raw: bytes) -> Update:
         if isinstance(version, int) and version > SCHEMA_VERSION:
             raise Stop(f"model-updates holds records of format {version}; upgrade this worker.") from None
         raise
-    update = update if update.schema_version == SCHEMA_VERSION else _from_format_1(update)
+    if update.schema_version == 1:
+        update = _with_no_date_ahead(update)
+    if update.schema_version < SCHEMA_VERSION:
+        update = _with_references(update, _Format2.model_validate_json(raw).rehearsal)
     return update if update.judgments or update.retraction else _with_its_one_judgment(update)
 
 
-def _from_format_1(update: Update) -> Update:
-    """It kept dates that were ahead of their records."""
+def _with_no_date_ahead(update: Update) -> Update:
+    """Format 1 kept dates that were ahead of their records."""
     dated = {"judgment": update.judgment, "stated": update.stated}
     changes = {k: v.model_copy(update={"version": v.version.no_later_than_sent()}) for k, v in dated.items() if v}
-    return update.model_copy(update={"schema_version": SCHEMA_VERSION, **changes})
+    return update.model_copy(update=changes)
+
+
+def _with_references(update: Update, rehearsal: Rehearsal | None) -> Update:
+    """Formats 1 and 2 named a reference by the model and the prompt alone, and kept one rehearsal at most."""
+    trial = update.trial
+    if trial and trial.llm:
+        trial = trial.model_copy(update={"reference": trial.llm.prompt_key})
+    rehearsals = (Rehearsal(**dict(rehearsal)),) if rehearsal else ()
+    return update.model_copy(update={"schema_version": SCHEMA_VERSION, "trial": trial, "rehearsals": rehearsals})
 
 
 def _with_its_one_judgment(update: Update) -> Update:

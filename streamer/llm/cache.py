@@ -2,15 +2,16 @@
 
 import hashlib
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import orjson
 
 from streamer.errors import Reject, Stop
 from streamer.files.permissions import private_database
-from streamer.llm.prompt import Prompt, wording_for
+from streamer.llm.prompt import Prompt
 from streamer.records.decisions import Answer
-from streamer.settings import Settings
 
 
 def open_store(path: Path | None) -> sqlite3.Connection:
@@ -30,30 +31,51 @@ def open_store(path: Path | None) -> sqlite3.Connection:
     return db
 
 
+class CacheKeys(NamedTuple):
+    """What is hashed with a prompt's text, to find its answer and to find its refusal."""
+
+    answer: str
+    refusal: str
+    earlier: Sequence[str] | None  # in place of both, in what an earlier release stored. None to leave that alone
+    earlier_limits: Sequence[int]  # which that release hashed too, for a refusal
+
+
 class AnswerCache:
-    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+    def __init__(self, db: sqlite3.Connection, keys: CacheKeys) -> None:
         self._db = db
-        self._identity = [settings.llm.backend, settings.llm.model_name, wording_for(settings).version]
-        self._identity += [str(settings.llm.base_url)] if settings.llm.backend == "openai" else []
-        self._limits = [settings.llm.max_tokens, settings.llm.answer_attempts]  # with others, a refusal may not recur
+        self._keys = keys
 
     def get(self, prompt: Prompt) -> Answer | Reject | None:
-        row = self._db.execute("SELECT answer FROM answers_v1 WHERE prompt_hash = ?", [self._key(prompt)]).fetchone()
+        """Return what is kept for the prompt. One that an earlier release kept is adopted under today's keys."""
+        keys = self._keys
+        row = self._row("answers_v1", prompt, keys.answer, ())
         if row:
-            return Answer.model_validate_json(row[0])
-        query = "SELECT reason, detail FROM refusals_v1 WHERE prompt_hash = ?"
-        row = self._db.execute(query, [self._key(prompt, *self._limits)]).fetchone()
-        return Reject(*row) if row else None
+            return Answer.model_validate_json(row[1])
+        row = self._row("refusals_v1", prompt, keys.refusal, keys.earlier_limits)
+        return Reject(*row[1:]) if row else None
 
     def put(self, prompt: Prompt, outcome: Answer | Reject) -> None:
         if isinstance(outcome, Answer):
-            self._db.execute("REPLACE INTO answers_v1 VALUES (?, ?)", [self._key(prompt), outcome.to_json()])
+            row = _hash(self._keys.answer, prompt.text), outcome.to_json()
+            self._db.execute("REPLACE INTO answers_v1 VALUES (?, ?)", row)
         elif is_final(outcome):
-            row = self._key(prompt, *self._limits), outcome.reason, str(outcome)
-            self._db.execute("REPLACE INTO refusals_v1 VALUES (?, ?, ?)", row)
+            refusal = _hash(self._keys.refusal, prompt.text), outcome.reason, str(outcome)
+            self._db.execute("REPLACE INTO refusals_v1 VALUES (?, ?, ?)", refusal)
 
-    def _key(self, prompt: Prompt, *more: int) -> bytes:
-        return hashlib.sha256(orjson.dumps([*self._identity, prompt.text, *more])).digest()
+    def _row(self, table: str, prompt: Prompt, key: str, earlier_limits: Sequence[int]) -> tuple[Any, ...] | None:
+        query, own = f"SELECT * FROM {table} WHERE prompt_hash = ?", _hash(key, prompt.text)
+        row: tuple[Any, ...] | None = self._db.execute(query, [own]).fetchone()
+        if row or not self._keys.earlier:
+            return row
+        earlier = _hash(*self._keys.earlier, prompt.text, *earlier_limits)
+        earlier_row: tuple[Any, ...] | None = self._db.execute(query, [earlier]).fetchone()
+        if earlier_row:
+            self._db.execute(f"UPDATE OR REPLACE {table} SET prompt_hash = ? WHERE prompt_hash = ?", [own, earlier])
+        return earlier_row
+
+
+def _hash(*parts: object) -> bytes:
+    return hashlib.sha256(orjson.dumps(parts)).digest()
 
 
 def is_final(error: Reject) -> bool:

@@ -21,7 +21,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 def prompt_key_of(model: str, prompt_version: str) -> str:
-    """Names an LLM and a prompt together. What is learned about one such pairing does not hold for another."""
+    """Name an LLM and a prompt together, for people to read."""
     return f"{model} {prompt_version}"
 
 
@@ -86,6 +86,7 @@ class Decision(Event):
     probability: Probability
     calibrated: bool | None = None  # None in records from before there was such a field
     decided_by: DecidedBy
+    reference: str | None = None  # the key of the server, model, prompt and selection. Earlier releases logged none
     llm: Answer | None
     demonstrations: list[Demonstration]
     evidence: Evidence
@@ -94,6 +95,11 @@ class Decision(Event):
     student: StudentStamp | None = optional()
     grade: str | None = optional()
     grade_probabilities: Grades | None = optional()
+
+    @property
+    def known_reference(self) -> str | None:
+        """Earlier releases named it by the model and the prompt alone."""
+        return self.reference or (self.llm.prompt_key if self.llm else None)
 
 
 class ReviewRequest(Decision):

@@ -8,7 +8,7 @@ from streamer.errors import counted
 from streamer.records.pairs import Label
 from streamer.records.scale import Scale
 
-Resolve = Literal["latest", "vote"]
+Resolve = Literal["majority", "latest", "vote"]
 T = TypeVar("T")
 
 _PREFIX = "judge "
@@ -44,23 +44,29 @@ def under(scale: Scale, said: Said) -> Vote:
 
 
 def resolve(labels: Sequence[Said], rule: Resolve, scale: Scale) -> Vote:
-    """Of one label for each judge, oldest first. A tie on the side gives no label, and one on the grade no grade."""
+    """Make one label of each judge's, which come oldest first.
+
+    Under `majority`, the latest judge breaks a tie. Under `vote`, a tie on the side gives no label, and one on the
+    grade gives no grade.
+    """
     votes = [under(scale, said) for said in labels]
-    if rule == "latest" or not votes:
+    if rule == "latest" or len(votes) < 2:
         return votes[-1] if votes else Vote()
-    if not (side := _commonest([vote.label for vote in votes])):
+    side = _commonest([vote.label for vote in reversed(votes)], rule)
+    if not side:
         return Vote()
     agreeing = [vote for vote in reversed(votes) if vote.label == side]
-    grade = _commonest([vote.grade for vote in agreeing if vote.grade])
+    grade = _commonest([vote.grade for vote in agreeing if vote.grade], rule)
     reason = next(
         (vote.reason for vote in agreeing if vote.reason and (not grade or vote.grade in (grade, None))), None
     )
     return Vote(side, grade, reason, agreeing[0].source)
 
 
-def _commonest(values: Sequence[T]) -> T | None:
-    (first, most), (_, second), *_ = *Counter(values).most_common(2), (None, 0), (None, 0)
-    return first if most > second else None
+def _commonest(latest_first: Sequence[T], rule: Resolve) -> T | None:
+    ranked = Counter(latest_first).most_common(2)  # equal counts stay in the order given
+    is_tied = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
+    return None if not ranked or (is_tied and rule == "vote") else ranked[0][0]
 
 
 def agreement_tallies(votes: Sequence[Vote], model: Label | None) -> Iterator[tuple[str, int]]:

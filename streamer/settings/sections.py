@@ -173,7 +173,7 @@ class PromptSettings(Section):
 
 
 class LabelsSettings(Section):
-    resolve: Resolve = "latest"
+    resolve: Resolve = "majority"
 
 
 class EmbedderSettings(Section):

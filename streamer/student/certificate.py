@@ -2,23 +2,14 @@
 
 from typing import Any, Literal
 
-from streamer.llm.prompt import prompt_key_for
 from streamer.records.decisions import QueryKind
 from streamer.records.events import Record
-from streamer.records.pairs import digest
-from streamer.settings import Settings
 from streamer.student.rules import Rule
 from streamer.student.savings import Tally
 
 CERTIFICATE_SECONDS = 300  # past this, nobody is watching the checks
 FORECAST_PROMISES = (0.02, 0.05, 0.1)
 _ROUTING = ("alarms", "student", "assessment", "check_chance")
-
-
-def reference_key(settings: Settings, generation: str) -> str:
-    """Names what a student is measured against. Checks under one key say nothing about another."""
-    calibration = settings.calibration
-    return digest(prompt_key_for(settings), generation, str(calibration.enabled), str(calibration.threshold))[:8]
 
 
 class Agreement(Record):
@@ -46,7 +37,7 @@ class Schedule(Record):
 
 class Certificate(Record):
     schema_version: Literal[1] = 1
-    reference: str
+    reference: str  # the `certificate` of `Keys`. Checks under one key say nothing about another
     promise: float | None = None
     alarms: int = 0
     student: str | None = None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import orjson
 
+from streamer.keys import Keys
 from streamer.settings import Settings
 from streamer.student.certificate import Certificate
 from streamer.student.network import Architecture, Example, Network, OnStep
@@ -21,7 +22,7 @@ class StudentStore:
 
     def __init__(self, db: sqlite3.Connection, settings: Settings, architecture: Architecture) -> None:
         self._db, self._architecture = db, architecture
-        self._recipe = settings.student.model, settings.student.max_tokens, *settings.scale.grades
+        self._recipe = Keys(settings).weights
         self._latest: bytes | None = None
         db.executescript(_SCHEMA)
 

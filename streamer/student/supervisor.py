@@ -9,11 +9,11 @@ from collections import OrderedDict
 from dataclasses import replace
 from typing import Any
 
+from streamer.keys import Keys
 from streamer.llm.budget import Budget
-from streamer.llm.prompt import prompt_key_for
 from streamer.records.decisions import Decision, StudentStamp
 from streamer.settings import Settings
-from streamer.student.certificate import Assessment, Certificate, Schedule, reference_key
+from streamer.student.certificate import Assessment, Certificate, Schedule
 from streamer.student.drift import ALARM, SUSPICION, cusum_step
 from streamer.student.model import Student
 from streamer.student.savings import Tally
@@ -31,14 +31,14 @@ _DAY = 86_400
 
 class Supervisor:
     def __init__(
-        self, settings: Settings, generation: str, last: Certificate | None = None, student: Student | None = None
+        self, settings: Settings, keys: Keys, last: Certificate | None = None, student: Student | None = None
     ) -> None:
         """It goes on from the `last` certificate and its student, as far as the settings are still the same."""
-        self._settings, self._prompt_key = settings, prompt_key_for(settings)
+        self._settings, self._reference = settings, keys.reference
         self._price = Budget(settings.budget).price
         self._rows: OrderedDict[str, Answered] = OrderedDict()
         reference, promise, model = (
-            reference_key(settings, generation),
+            keys.certificate,
             settings.skip.disagreement,
             settings.student.model,
         )
@@ -112,7 +112,7 @@ class Supervisor:
         return max(self._settings.skip.check_share, _RAISED_CHANCE * (self._checks < _ENOUGH_CHECKS))
 
     def _keep(self, decision: Decision) -> bool:
-        if decision.decided_by != "llm" or not decision.llm or decision.llm.prompt_key != self._prompt_key:
+        if decision.decided_by != "llm" or not decision.llm or decision.known_reference != self._reference:
             return False
         period = decision.student.period if decision.student and decision.student.check else None
         key = decision.decision_id

@@ -9,6 +9,7 @@ import structlog
 
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Stop
+from streamer.kafka.aliases import aliases_of
 from streamer.kafka.generations import log_of
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topic_checks import check_log, check_partitions
@@ -40,7 +41,8 @@ class Follower(Role):
         self.log = log_of(self.topics, generation)
         check_log(self.topics, self.log)
         self.log_id = self.topics.id(self.log)
-        self.replica = Replica(self.settings, embedder.dimension, generation, self.log_id, folder)
+        aliases = aliases_of(topics, self.log, settings, generation, adopt=True)
+        self.replica = Replica(settings, embedder.dimension, generation, self.log_id, folder, aliases)
         self._start_line = self.topics.ends(self.log)[0]
         if self.replica.offset > self.topics.ends(self.log, settled=False)[0]:
             raise Stop(f"{self.log.name} is shorter than the checkpoint: Kafka lost data. Delete {folder} to go on.")

@@ -22,6 +22,7 @@ from streamer.kafka.topic_checks import keep_for_ever, topic_warnings
 from streamer.kafka.topics import Topics
 from streamer.learning.checkpoint import discard
 from streamer.llm.backend import Backend, make_backend
+from streamer.llm.prompt import prompt_key_for
 from streamer.llm.spending import Spending
 from streamer.settings import Settings
 from streamer.student import network
@@ -105,7 +106,8 @@ class Service:
             "id": name,
             "host": socket.gethostname(),
             "roles": self._wanted,
-            "prompt_key": follower.replica.prompt_key,
+            "reference": follower.replica.keys.reference,
+            "prompt_key": prompt_key_for(settings),
         }
         monitor = Watchdog(topics, roles, self._folder.worker_id, facts)
         self._running = [(role, self._spawn(role.name, role.run)) for role in roles]
@@ -118,7 +120,7 @@ class Service:
         settings, topics, replica, students = self._settings, follower.topics, follower.replica, None
         if settings.trains_student and self._wanted != "learner":
             architecture = network.make_architecture(settings)
-            yield (students := StudentFollower(settings, topics, replica.generation, architecture))
+            yield (students := StudentFollower(settings, topics, replica.keys, architecture))
             if self._runs("trainer"):
                 architecture.fetch()
                 yield Trainer(follower, students, Training(settings, replica, embedder, architecture))

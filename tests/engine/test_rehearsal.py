@@ -29,7 +29,7 @@ def test_seeds_alone_calibrate_and_train_and_touch_no_accuracy_figure():
     assert (llm.calls, rehearsed(engine), model.fit.rows, model.tallies["seeded"]) == (120, 120, 120, 400)
     assert (model.quality.labels, model.comparison.bandit.labels, model.comparison.knn.labels) == (0, 0, 0)
     assert model.calibrator.with_llm
-    assert len(engine.replica.rehearsals.outcomes(None, 999)) == 400
+    assert len(engine.replica.outcomes.rehearsed(None, 999)) == 400
     assert copy_of(engine, engine.settings).model.calibrator == model.calibrator
     assert copy_of(engine, engine.settings.changed(skip={"error_rate": 0.4})).model.calibrator.skip_rule is None
     record = engine.replica.records.get(["seed0"])["seed0"]
@@ -82,7 +82,10 @@ def test_pairs_that_the_llm_refuses_are_not_asked_again_and_their_number_is_boun
 
     engine = ToyEngine(shop(100, "seed"), rehearsal={"labels": 10})
     engine.rehearse(SimulatedLlm(picky))
-    assert (engine.replica.rehearsals.count(engine.replica.prompt_key), engine.log.rehearser.due()) == ((20, 0), [])
+    assert (engine.replica.outcomes.count_rehearsed(engine.replica.keys.reference), engine.log.rehearser.due()) == (
+        (20, 0),
+        [],
+    )
 
 
 def test_uncertain_labels_push_no_real_outcome_out_of_the_window():
@@ -90,7 +93,7 @@ def test_uncertain_labels_push_no_real_outcome_out_of_the_window():
     for cases, review in ((shop(110, "fair"), None), (shop(130, "odd"), "uncertain")):
         decisions = engine.decide(cases, SimulatedLlm(fair))
         engine.teach(cases, [one.model_copy(update={"review": review}) for one in decisions])
-    assert (engine.replica.model.real_outcomes.total(), engine.log.rehearser.due()) == (110, [])
+    assert (engine.replica.model.fair_outcomes, engine.log.rehearser.due()) == (110, [])
 
 
 def test_a_students_decision_is_rehearsed_once_labelled_and_checks_count_for_what_they_stand_for():
@@ -109,4 +112,4 @@ def test_a_students_decision_is_rehearsed_once_labelled_and_checks_count_for_wha
     assert [event.event_id for event in engine.log.rehearser.due()] == ["spared"]
     engine.rehearse(llm)
     assert not engine.log.rehearser.due()
-    assert len(engine.replica.rehearsals.outcomes_of_spared(engine.replica.prompt_key, 10)) == 1
+    assert len(engine.replica.outcomes.rehearsed_for_student(engine.replica.keys.reference, 10)) == 1

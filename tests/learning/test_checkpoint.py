@@ -81,7 +81,7 @@ def test_another_logs_checkpoint_is_never_mixed_in(saved, other, said, capsys):
 def test_a_checkpoint_names_its_format_log_and_embedder(saved):
     with closing(sqlite3.connect(saved)) as db:
         header = json.loads(db.execute("SELECT body FROM header").fetchone()[0])
-    assert (header["format_version"], header["topic_id"], header["generation"]) == (2, "topic", "generation")
+    assert (header["format_version"], header["topic_id"], header["generation"]) == (3, "topic", "generation")
 
 
 def test_a_summary_is_of_one_offset_while_the_replica_moves_on(log):
@@ -102,4 +102,4 @@ def test_a_record_with_a_nan_is_refused_and_one_of_a_later_release_stops_the_wor
     assert replica.apply([*log[:-1], log[-1]._replace(value=json.dumps(record).encode())]) == 1
     assert replica.tallies["rewarded"] == 3
     with pytest.raises(Stop, match="upgrade this worker"):
-        replica.apply([Entry(99, "k", b'{"schema_version": 3}')])
+        replica.apply([Entry(99, "k", b'{"schema_version": 4}')])

@@ -124,7 +124,7 @@ def test_scores_equal_the_rows_times_theta():
     inputs = (
         plan.question.neighbourhood.vectors,
         plan.evidence,
-        Candidates.of(plan.vectors, [p.member for p in plan.picks], engine.replica.pool),
+        Candidates.of(plan.question.neighbourhood.vectors, [p.member for p in plan.picks], engine.replica.pool),
         0.4,
     )
     assert features.scores(theta, *inputs) == pytest.approx(features.rows(*inputs) @ theta, abs=1e-4)

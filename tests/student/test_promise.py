@@ -5,10 +5,13 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from streamer.keys import Keys
 from streamer.settings import Settings
 from streamer.student.certificate import Certificate
 from streamer.student.supervisor import Supervisor
 from tests.support.student_stream import SCENARIOS, Scenario, outcome, stream
+
+PROMISING = Settings(skip={"disagreement": 0.05})
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -55,13 +58,13 @@ def test_a_successor_goes_on_as_far_as_the_settings_are_the_same(changes, keeps_
     *_, (_, _, first) = islice(stream(Scenario(), seed=0), 1_500)
     last = Certificate.model_validate_json(first.certificate(0).to_json())
     settings = Settings(skip={"disagreement": 0.05}).changed(**changes)
-    certificate = Supervisor(settings, "generation", last, first.student).certificate(0)
+    certificate = Supervisor(settings, Keys(settings), last, first.student).certificate(0)
     assert bool(certificate.assessment.rules) == keeps_rules == (certificate.check_chance < 1)
     assert (certificate.period == last.period) == keeps_checks
 
 
 def test_an_alarm_is_not_forgotten_with_its_certificate():
-    successor = Supervisor(Settings(skip={"disagreement": 0.05}), "generation")
+    successor = Supervisor(PROMISING, Keys(PROMISING))
     for decision, *_ in stream(Scenario(3_000, shift_at=2_000), seed=0):
         successor.remember(decision)
     assert successor.certificate(0).alarms == 1
@@ -71,9 +74,7 @@ def test_while_training_cannot_be_done_the_last_student_is_still_assessed():
     supervisor = None
     for number, (decision, _, first) in enumerate(islice(stream(Scenario(), seed=0), 3_000)):
         if number == 800:
-            supervisor = Supervisor(
-                Settings(skip={"disagreement": 0.05}), "generation", first.certificate(0), first.student
-            )
+            supervisor = Supervisor(PROMISING, Keys(PROMISING), first.certificate(0), first.student)
         elif supervisor:
             supervisor.observe(decision)
     assert supervisor.task(may_train=False).student is supervisor.student

@@ -49,13 +49,13 @@ CLEAN = {"lost": 0, "doubled": 0, "disordered": 0}
 
 def _rewarded(record):
     """Its decision, if that was about the judged pair; and its rehearsal, unless the LLM was asked in earnest."""
-    trial, rehearsal = record["trial"], record.get("rehearsal")
+    trial, rehearsals = record["trial"], record.get("rehearsals", ())
     own_pair = record["stated"] and record["stated"]["version"] == record["judgment"]["version"]
     if trial and own_pair and record["stated"]["pair"] != trial["pair"]:
         trial = None
     if trial and trial["llm"] and trial.get("review") != "uncertain":
-        rehearsal = None
-    return [asked for asked in (trial, rehearsal) if asked and asked["features"]]
+        rehearsals = [one for one in rehearsals if one["reference"] != trial["reference"]]
+    return [asked for asked in (trial, *rehearsals) if asked and asked["features"]]
 
 
 def direct_theta(log, dimension, bandit):

@@ -15,6 +15,7 @@ from scipy.special import expit
 
 from streamer.embedding.vectors import snap
 from streamer.evidence.calibration import Calibrator
+from streamer.keys import Keys
 from streamer.llm.prompt import wording_for
 from streamer.records.decisions import Answer
 from streamer.records.pairs import Pair, likelier
@@ -89,8 +90,8 @@ class World:
 def stream(scenario, seed, promise=0.05, lag=BATCH, **student):
     """Yields each decision with whether it differs from the reference, and the supervisor, which is `lag` behind."""
     settings, world = Settings(skip={"disagreement": promise}, student=student), World(scenario, seed)
-    supervisor, training = Supervisor(settings, "generation"), Training(settings, NO_LABELS, world, world)
-    router, unobserved = Router(0.5), deque()
+    supervisor, training = Supervisor(settings, Keys(settings)), Training(settings, NO_LABELS, world, world)
+    router, unobserved, asked_under = Router(0.5), deque(), Keys(settings).reference
     stamps = {"model": settings.llm.model_name, "prompt_version": wording_for(settings).version}
     for first in range(0, scenario.events, BATCH):
         while len(unobserved) > lag:
@@ -103,6 +104,7 @@ def stream(scenario, seed, promise=0.05, lag=BATCH, **student):
             stamp, probability = router.route(key := f"{seed}:{pair.ad}", opinion, EVIDENCE)
             reference = likelier(chance := float(world.chances[int(pair.ad)]))
             decision = SimpleNamespace(decision_id=key, pair=pair, evidence=EVIDENCE, student=stamp)
+            decision.known_reference = asked_under
             if probability is None:
                 answer = Answer(**stamps, label=reference, probability=chance, prompt_tokens=1, completion_tokens=1)
                 vars(decision).update(decided_by="llm", label=reference, llm=answer)

@@ -69,7 +69,7 @@ class CalibrationWait:
 
     def _note_rehearsals(self, now: float) -> None:
         replica = self._follower.replica
-        asked, _ = replica.rehearsals.count(replica.prompt_key)
+        asked, _ = replica.outcomes.count_rehearsed(replica.keys.reference)
         if asked > self._asked:
             self._asked, self._asked_offset = asked, replica.offset
             self._has_given_up = False

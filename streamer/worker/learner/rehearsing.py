@@ -51,7 +51,7 @@ class BackgroundRehearsal:
         for event, _ in finished:
             self._out.pop(event.event_id, None)
         if finished:
-            return self._rehearser.records(finished)
+            return self._rehearser.records(self._rehearser.rehearsals(finished))
         if self._ready_to_plan():
             if updates := self._rehearser.gather_evidence(_EVIDENCE_BATCH):
                 self._next_look = 0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamer.learning.replica import Replica
+from streamer.llm.prompt import prompt_key_for
 from streamer.records.judges import agreement
 from streamer.records.pairs import LABELS
 from streamer.worker.monitor import metrics
@@ -18,7 +19,8 @@ def summarise(replica: Replica) -> dict[str, Any]:
     comparison = model.comparison
     return {
         "generation": replica.generation,
-        "prompt_key": replica.prompt_key,
+        "reference": model.reference,
+        "prompt_key": prompt_key_for(replica.settings),
         "version": model.version,
         "calibrated": model.is_calibrated,
         "pool": {label: model.pool_sizes[label] for label in LABELS},

@@ -13,8 +13,9 @@ import structlog
 from streamer.engine.request import Request
 from streamer.kafka.student_topic import StudentTopic
 from streamer.kafka.topics import Topics
+from streamer.keys import Keys
 from streamer.settings import Settings
-from streamer.student.certificate import CERTIFICATE_SECONDS, Certificate, reference_key
+from streamer.student.certificate import CERTIFICATE_SECONDS, Certificate
 from streamer.student.model import Student
 from streamer.student.network import Architecture
 from streamer.student.router import Serving
@@ -39,11 +40,11 @@ class Published(NamedTuple):
 class StudentFollower(Role):
     name = "students"
 
-    def __init__(self, settings: Settings, topics: Topics, generation: str, architecture: Architecture) -> None:
+    def __init__(self, settings: Settings, topics: Topics, keys: Keys, architecture: Architecture) -> None:
         super().__init__(settings, topics)
         self.published = Published()
         self._architecture = architecture
-        self._blank = Certificate(reference=reference_key(settings, generation), written_at=time.time())
+        self._blank = Certificate(reference=keys.certificate, written_at=time.time())
         self._topic_id = topics.id(topics.students)
 
     def serve(self) -> None:

@@ -80,7 +80,7 @@ class Trainer(Role):
         self._writer = Writer(self.kafka, "trainer")
         self._await_topic()
         _, last, student, self._packed, *_ = self._students.published
-        self._supervisor = Supervisor(self.settings, self._follower.replica.generation, last, student)
+        self._supervisor = Supervisor(self.settings, self._follower.replica.keys, last, student)
         self._work: Future[Product] | None = None
         self._written: Certificate | None = None
         self._next_renewal = self._next_training = 0.0
