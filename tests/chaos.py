@@ -114,6 +114,8 @@ class Fleet:
                         lambda name=name, node=node: topics.metadata(name).topics[name].partitions[0].replicas == [node]
                     )
                 until(lambda: self.workers[0].metric("assigned_partitions"))
+        until(lambda: len(topics.metadata().brokers) == 1)
+        self._cluster.reconnect()
 
     def kill_trainer(self, feed):
         (number,) = until(lambda: [n for n, worker in enumerate(self.workers) if worker.metric("trainer_active")])

@@ -19,7 +19,7 @@ def redrive(
     result = redrive(settings, dry_run=dry_run)
     for cause, number in result.by_cause.most_common():
         stdout.print(printable(f"{number:>8,}  {cause}"))
-    stdout.print(f"{'Would send' if dry_run else 'Sent'} back {result.by_cause.total():,} dead letters.")
+    stdout.print(f"{'Would send' if dry_run else 'Sent'} back {counted(result.by_cause.total(), 'dead letter')}.")
     if result.too_large:
         stdout.print(
             f"{result.too_large:,} are too large to send back. "

@@ -49,7 +49,7 @@ class GroupReader(Reader):
         self._on_assigned(starts)
         self.positions.update(starts)
         consumer.incremental_assign([TopicPartition(self.topic, *start) for start in starts.items()])
-        log.info("partitions assigned", partitions=partitions)
+        log.info("partitions assigned", partitions=partitions, offsets=starts)
 
     def _starts(self, partitions: list[int]) -> dict[int, int]:
         topics = self._topics

@@ -92,7 +92,7 @@ def _with_sound_text(kind: type[R], fields: dict[str, Any]) -> dict[str, Any]:
     for name, value in exact.items():
         if has_bad_bytes(value):
             raise Reject("invalid", f"{name}: it is not UTF-8")
-    return dict(repaired(fields))
+    return {name: repaired(fields[name]) for name in kind.model_fields if name in fields}
 
 
 def _is_deletion(fields: dict[str, Any], paths: Mapping[Any, str]) -> bool:

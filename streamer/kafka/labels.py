@@ -49,6 +49,7 @@ class LabelReader:
         self._topics = topics
         self.starts = label_positions(topics, group, stable=True) if resume else {}
         self._bookmarks = {topic.name: Bookmarks(topics, group, topic) for topic in topics.label_sources}
+        self._bookmarked: Offsets = {topic.name: {} for topic in topics.label_sources}
         self._readers = deque(
             stack.enter_context(topics.reading(topic, group, self.starts.get(topic.name)))
             for topic in topics.label_sources
@@ -74,9 +75,14 @@ class LabelReader:
         """For any thread."""
         return unread(ends, {reader.topic: reader.positions for reader in list(self._readers)})
 
-    def progress(self) -> Progress:
+    def take_progress(self) -> Progress:
+        """Return the offsets to commit, with bookmarks of those that have moved. If that commit fails, start anew."""
         places = [place for reader in self._readers for place in reader.progress(reader.positions).offsets]
-        bookmarks = [entry for one in self._readers for entry in self._bookmarks[one.topic].entries(one.positions)]
+        bookmarks = []
+        for reader in self._readers:
+            moved = reader.positions.items() - self._bookmarked[reader.topic].items()
+            bookmarks += self._bookmarks[reader.topic].entries(dict(moved))
+            self._bookmarked[reader.topic] = dict(reader.positions)
         return self._readers[0].progress({}, bookmarks)._replace(offsets=places)
 
     def start_new_partitions(self) -> None:

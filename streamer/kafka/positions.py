@@ -10,12 +10,16 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+import structlog
+
 from streamer.errors import Reject
 from streamer.kafka.bookmarks import Bookmark, Bookmarks
 from streamer.kafka.clients import LABELERS
 from streamer.kafka.decisions import read_decision
 from streamer.kafka.fetcher import Fetcher
 from streamer.kafka.topics import Topics
+
+log = structlog.get_logger()
 
 BOOKMARK_SECONDS = 10
 # With room for a slow commit, and for workers whose clocks differ.
@@ -44,7 +48,10 @@ def labelers_positions(topics: Topics, partitions: list[int], *, stable: bool = 
     if bookmarks is None:
         return committed or _from_labels_alone(topics) or None
     lost = {p: bookmark for p, bookmark in bookmarks.items() if p in partitions and p not in committed}
-    return _from_bookmarks(topics, lost) | committed
+    recovered = _from_bookmarks(topics, lost)
+    if recovered:
+        log.info("the group has no offsets for these partitions, so their bookmarks count", offsets=recovered)
+    return recovered | committed
 
 
 def _from_bookmarks(topics: Topics, bookmarks: Mapping[int, Bookmark]) -> dict[int, int]:
@@ -91,7 +98,9 @@ def _from_labels_alone(topics: Topics) -> dict[int, int]:
         ends, stretch = firsts, 4 * stretch
     if not _are_still_there(topics, latest, input_ends):
         return {}
-    return {partition: one.offset + 1 for partition, one in latest.items()}
+    positions = {partition: one.offset + 1 for partition, one in latest.items()}
+    log.info("the group has no offsets and no bookmarks, so the latest labels count", offsets=positions)
+    return positions
 
 
 def _are_still_there(topics: Topics, labelled: Mapping[int, _Labelled], ends: Mapping[int, int]) -> bool:

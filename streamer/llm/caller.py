@@ -96,6 +96,10 @@ class Caller:
             self._cache.put(prompt, outcome)
         raise outcome
 
+    async def await_answer(self) -> None:
+        """Wait until the LLM has answered a probe, however long that takes."""
+        await self._await_probe()
+
     async def _settle(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer | Reject:
         """An answer, or a failure that is shown to be this prompt's own."""
         breaker, failures, throttled, unreadable = self.breaker, 0, 0, 0

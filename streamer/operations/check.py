@@ -10,10 +10,9 @@ from typing import Literal, NamedTuple
 
 from streamer.embedding.embedder import make_embedder
 from streamer.errors import Reject, Stop, counted
-from streamer.kafka.backlog import backlog_in_words, cost_of_events, first_positions, latest_records, unlabelled
+from streamer.kafka.backlog import backlog_in_words, cost_of_events, latest_records, starting_positions, unlabelled
 from streamer.kafka.broker_view import Topic, absence_of
 from streamer.kafka.errors import Reconnect, RequestFailed
-from streamer.kafka.positions import labelers_positions
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topic_checks import EXPIRES, MISSING, expiring, topic_warnings
 from streamer.kafka.topics import Topics
@@ -135,22 +134,23 @@ class Check:
         topics = self._topics
         if topics.events.name not in topics.existing():
             return
-        positions = labelers_positions(topics, topics.partitions(topics.events))
-        if positions is None:
-            positions = first_positions(topics, self._settings)
+        positions = starting_positions(topics, self._settings)
         if records := sum(unlabelled(topics, positions).values()):
             yield "ok", f"the worker will start on {backlog_in_words(topics, self._settings, records)}"
         else:
             yield "ok", "none: the worker will start with the next record"
 
     def _cost(self) -> Said:
-        if not self._pairs or not (events := self._events_a_day()):
+        count, seconds = self._recent_events() if self._pairs else (0, 0)
+        if not count:
             yield "note", "no events have come in the last day, so there is no rate to price"
             return
-        yield "ok", f"at most {cost_of_events(self._settings, self._pairs, events)}. Repeats and a student cost less"
+        cost = cost_of_events(self._settings, self._pairs, round(count * _DAY.total_seconds() / seconds))
+        basis = f"{counted(count, 'record')} in the last {counted(round(seconds / 60), 'minute')}"
+        yield "ok", f"at the rate of {basis}, at most {cost}. Repeats and a student cost less"
 
-    def _events_a_day(self) -> int:
-        """From the last day's records, or from all of them if the topic is younger."""
+    def _recent_events(self) -> tuple[int, float]:
+        """Count the last day's records, or all of them if the topic is younger. Return that, and their seconds."""
         topics, topic = self._topics, self._topics.events
         firsts, ends = topics.first_since(topic, datetime.now(UTC) - _DAY), topics.ends(topic)
         count, seconds = sum(end - firsts[partition] for partition, end in ends.items()), _DAY.total_seconds()
@@ -161,7 +161,7 @@ class Check:
                     for record in reader.read_to({p: min(ends[p], at + 1) for p, at in firsts.items()})
                 ]
             seconds = max(_SHORTEST_SPAN_SECONDS, time.time() - min(times) / 1000) if times else seconds
-        return round(count * _DAY.total_seconds() / seconds)
+        return count, seconds
 
 
 def _attempt(subject: str, step: Callable[[], Said]) -> Iterator[Finding]:

@@ -54,7 +54,7 @@ class Evaluation:
         return sample_prompts(self._contenders[-1].settings, [self._test[0].event.pair], judged)[0].text
 
     async def write(self, out: Path, cache: Path, on_progress: OnBilledProgress) -> dict[str, Any]:
-        """Returns the report, with this run's `bill`, and the folder that an `earlier` report was moved to."""
+        """Returns the report, with this run's `bill`, and the folder that an `earlier` report was copied to."""
         self._embedder = lru_cache(1)(make_embedder)
         self._done = count(1)
         self._total = sum(c.decisions(s) for c in self._contenders + self._other("knn") for s in self._splits)

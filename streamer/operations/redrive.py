@@ -5,7 +5,7 @@ and is still there for a redrive with the settings that do.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +48,7 @@ def redrive(settings: Settings, *, dry_run: bool) -> Redriven:
     result = Redriven()
     with topics.reading(topics.dead_letters, "redrive", {p: at for p, at in starts.items() if at}) as reader:
         for batch in batched(reader.read_to(ends), _BATCH):
-            letters = [letter for letter in batch if _sort(letter, done, result)]
+            letters = _letters_to_send(batch, done, result)
             for offsets in done.values():
                 offsets |= {one.partition: max(one.offset + 1, offsets.get(one.partition, 0)) for one in batch}
             notes = [progress.entry(f"{topic_id}/{name}", offsets=list(at.items())) for name, at in done.items()]
@@ -67,18 +67,22 @@ def _offsets(stored: Mapping[str, Mapping[str, Any]], topic_id: str, name: str) 
     return dict(facts["offsets"]) if facts else {}
 
 
-def _sort(letter: Incoming, done: Done, result: Redriven) -> bool:
-    """Return whether to send it back. If not, count it under the reason, unless it has been dealt with before."""
-    source = source_of(letter)
-    if not source:
-        result.foreign += 1
-    elif source[0] not in done:
-        result.other_topics[source[0]] += 1
-    elif letter.offset >= done[source[0]].get(letter.partition, 0):
-        if fact(letter, "omitted") != "record" and size_of(letter) <= _LARGEST:
-            return True
-        result.too_large += 1
-    return False
+def _letters_to_send(batch: Iterable[Incoming], done: Done, result: Redriven) -> list[Incoming]:
+    """Return those that have yet to go back, and count in `result` those that cannot."""
+    letters = []
+    for letter in batch:
+        source = source_of(letter)
+        if not source:
+            result.foreign += 1
+        elif source[0] not in done:
+            result.other_topics[source[0]] += 1
+        elif letter.offset < done[source[0]].get(letter.partition, 0):
+            continue
+        elif fact(letter, "omitted") == "record" or size_of(letter) > _LARGEST:
+            result.too_large += 1
+        else:
+            letters.append(letter)
+    return letters
 
 
 def _original(letter: Incoming) -> Outgoing:

@@ -41,7 +41,7 @@ def _members(workers: list[Facts], role: str) -> list[Facts]:
 
 
 def _model(figures: Facts, workers: list[Facts]) -> Facts | None:
-    if "prompt_key" not in figures:  # figures that name no LLM and prompt say nothing of the present ones
+    if "prompt_key" not in figures:  # none are stored, or they do not say which LLM and prompt they are of
         return None
     # The learner's figures are of its own LLM and prompt, which labelers may have left behind.
     in_use = {worker["prompt_key"] for worker in workers if worker["roles"] in ("both", "labeler")}

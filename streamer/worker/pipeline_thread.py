@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import Future
 
 from streamer.embedding.embedder import Embedder
 from streamer.engine.pipeline import EMBED_BATCH, Pipeline, Request, Students, take
@@ -9,7 +10,6 @@ from streamer.engine.planner import Planner
 from streamer.learning.replica import Replica
 from streamer.llm.backend import Backend, warn_of_shutdown
 from streamer.llm.caller import Caller
-from streamer.llm.known_good import KnownGood
 from streamer.settings import Settings
 from streamer.worker.monitor.llm import llm_notices, observe_call, observe_stage, watch
 from streamer.worker.role import Problem
@@ -22,7 +22,6 @@ class PipelineThread:
         self.caller = Caller(backend, settings, observe_call)
         self._pipeline = Pipeline(settings, embedder, Planner(settings, replica), self.caller, observe_stage, students)
         self._backend = backend
-        self._known_good = KnownGood(settings)
         self._loop = asyncio.new_event_loop()
         self._requests: asyncio.Queue[Request] = asyncio.Queue()
         self._shutdown_warning: str | None = None
@@ -45,9 +44,9 @@ class PipelineThread:
     def stop_cancelled(self) -> None:
         self._loop.call_soon_threadsafe(self._pipeline.stop_cancelled)
 
-    def try_llm(self) -> None:
-        """Ask a harmless question in the background, so that the caller finds out about an outage."""
-        asyncio.run_coroutine_threadsafe(self.caller.ask(self._known_good.probe(0)), self._loop)
+    def probe_llm(self) -> Future[None]:
+        """Return a future that is done once the LLM has answered a harmless question."""
+        return asyncio.run_coroutine_threadsafe(self.caller.await_answer(), self._loop)
 
     def drain(self) -> bool:
         """Start nothing new, and say whether any call that can finish is still out."""

@@ -14,14 +14,16 @@ class Labeler:
 
     def __init__(self, **sections):
         self.engine, self.now, self.probes = ToyEngine(shop(150, "seed"), **sections), 0, 0
+        self.llm_hangs = False
         replica = self.engine.replica
         topics = SimpleNamespace(ends=lambda log: {0: replica.offset})
         follower = SimpleNamespace(settings=self.engine.settings, replica=replica, topics=topics, log=None, log_id="")
-        self.pipeline = SimpleNamespace(load=0, caller=SimpleNamespace(paused=False), try_llm=self._probe)
+        self.pipeline = SimpleNamespace(load=0, caller=SimpleNamespace(paused=False), probe_llm=self._probe)
         self._wait = CalibrationWait(follower, self.pipeline)
 
     def _probe(self):
         self.probes += 1
+        return SimpleNamespace(done=lambda: not self.llm_hangs)
 
     def waits(self, seconds):
         """How many of so many seconds events wait for."""
@@ -61,7 +63,9 @@ def test_an_outage_of_the_llm_or_of_kafka_uses_up_no_patience():
     labeler = Labeler()
     labeler.pipeline.caller.paused = True
     assert labeler.waits(600) == 600
-    labeler.pipeline.caller.paused = False
+    labeler.pipeline.caller.paused, labeler.llm_hangs = False, True
+    assert labeler.waits(600) == 600
+    labeler.llm_hangs = False
     assert labeler.waits(50) == 50
     labeler.now += 600
     assert labeler.waits(100) == 61

@@ -7,6 +7,8 @@ from confluent_kafka import TopicPartition
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamer.errors import Stop
+from streamer.kafka.backlog import starting_positions
 from streamer.kafka.broker_view import Topic
 from streamer.kafka.positions import BOOKMARK_SECONDS, labelers_positions
 from streamer.worker.labeler.bookmarking import BookmarkSchedule
@@ -77,6 +79,13 @@ def test_a_deployment_that_has_no_bookmarks_is_placed_by_its_labels(cluster, mon
     ]
     cluster.send(cluster.topics.decisions, decisions, partition=0)
     assert labelers_positions(cluster.topics, [0, 1, 2]) == positions
+    if positions:
+        cluster.send_events(events(2, "after the last label"), partition=2)
+        with pytest.raises(Stop, match=r"no label from partitions \[2\].* 5 records.*input.start"):
+            starting_positions(cluster.topics, cluster.settings)
+        for start, placed in (("latest", {2: 5}), ("earliest", {})):
+            chosen = cluster.settings.changed(input={"start": start})
+            assert starting_positions(cluster.topics, chosen) == positions | placed
 
 
 @given(st.lists(st.tuples(st.floats(0, 12), st.sets(st.integers(0, 2)), st.booleans(), st.booleans())))
@@ -96,11 +105,27 @@ def test_a_commit_is_never_long_after_its_partitions_bookmark(commits):
                 assert offset == position or (offset < position and not urgent and now - written < BOOKMARK_SECONDS)
 
 
+def send_history(cluster, topic):
+    for count in (50_000, 50_001):
+        cluster.send(topic, [json.dumps(event("old"))] * count)
+
+
+def test_a_long_topic_under_a_known_name_is_neither_paid_for_nor_skipped_unasked(cluster):
+    name = cluster.topics.events.name
+    former = {"schema_version": 1, "topic_id": "another cluster's", "offset": 7, "written_ms": 0}
+    cluster.send(cluster.topics.summary, [former], key=f"position/labelers/{name}/0")
+    settings = cluster.settings.changed(input={"topic": name, "start": "latest"})
+    cluster.send_events(events(3))
+    assert starting_positions(cluster.topics, settings) == {0: 0, 1: 0, 2: 0}
+    send_history(cluster, cluster.topics.events)
+    with pytest.raises(Stop, match=r"100,004 records.*recreated"):
+        starting_positions(cluster.topics, settings)
+
+
 def test_a_first_start_on_a_long_topic_stops_with_its_price_and_latest_skips_it_once(cluster, llm):
     theirs = Topic(cluster.prefix + "impressions", 2, {})
     cluster.topics.ensure(theirs)
-    for count in (50_000, 50_001):
-        cluster.send(theirs, [json.dumps(event("old"))] * count)
+    send_history(cluster, theirs)
     settings = {"input__topic": theirs.name, "budget__prompt_price": 10}
     unasked = cluster.start(**settings)
     checked = cluster.command("check", toy_embedder=True, **settings)

@@ -36,9 +36,9 @@ class SchemaFetcher:
             try:
                 schema = self._preferring_descriptor(partial(self._client.get_schema, schema_id, subject))
             except SchemaRegistryError as error:
-                if not subject or error.error_code not in NOT_THERE:
+                if not subject or error.http_status_code not in _NOT_OFFERED:
                     raise
-                # The producer may name its subjects after its records, and some registries insist on a match.
+                # The producer may name its subjects after its records. Some registries then refuse the topic's.
                 subject = None
                 schema = self._preferring_descriptor(partial(self._client.get_schema, schema_id))
             name = schema.schema_type or "AVRO"

@@ -8,6 +8,7 @@ Invariants:
 """
 
 import math
+from concurrent.futures import Future
 
 import structlog
 
@@ -43,7 +44,9 @@ class CalibrationWait:
         self._pool_size = 0
         self._asked = 0  # rehearsals of this LLM and prompt in the log
         self._asked_offset = 0  # a model of this version has learned from them all
-        self._has_tried_llm = False
+        self._labels_read = 0  # by the learner, at the last look
+        self._seeds_end = 0  # the labels that had been sent when a seeding was last seen
+        self._probe: Future[None] | None = None
         self._has_given_up = False
 
     def update(self, now: float) -> None:
@@ -77,7 +80,8 @@ class CalibrationWait:
 
     def _note_progress(self, now: float) -> None:
         self._progress_at = now
-        self._has_tried_llm = False
+        if self._probe and self._probe.done():
+            self._probe = None
 
     def _work_left(self, now: float) -> str | None:
         follower, replica = self._follower, self._follower.replica
@@ -86,26 +90,33 @@ class CalibrationWait:
         if max(ever_sent, replica.pool.sizes.total()) < self._needed:
             return None
         # Each stage is looked at before the one that follows it, so that no label slips between two looks.
-        coming = unread(ends, label_positions(follower.topics, labels_group(follower.log_id)))
-        coming += max(0, follower.topics.ends(follower.log)[0] - replica.offset)
+        is_seeding = self._labels_read < self._seeds_end
+        if is_seeding or ever_sent - self._labels_read > _SEEDING_LABELS:  # asking for them takes a new connection
+            positions = label_positions(follower.topics, labels_group(follower.log_id))
+            self._labels_read = ever_sent - unread(ends, positions)
+        unapplied = max(0, follower.topics.ends(follower.log)[0] - replica.offset)
+        coming = ever_sent - self._labels_read + unapplied
         pool_size = replica.pool.sizes.total()
         if pool_size + coming < self._needed:
             return None
-        if coming > max(_SEEDING_LABELS, _SEEDING_SHARE * pool_size):
+        has_many_coming = coming > max(_SEEDING_LABELS, _SEEDING_SHARE * pool_size)
+        if has_many_coming:
+            self._seeds_end = ever_sent
+        if has_many_coming or self._labels_read < self._seeds_end:
             if pool_size > self._pool_size:
                 self._pool_size = pool_size
                 self._note_progress(now)
             return "the learner is reading the seeds"
         if due := len(self._rehearser.due()):
-            return f"the learner has {due:,} labelled pairs left to rehearse"
+            return f"there are {due:,} labelled pairs left to rehearse"
         self._note_rehearsals(now)
         return "the calibrator is being fitted" if replica.model.version < self._asked_offset else None
 
     def _has_stalled(self, now: float) -> bool:
         pipeline = self._pipeline
-        if pipeline.load or pipeline.caller.paused:  # rehearsals are out, or they wait for a slot or for the LLM
+        is_probing = self._probe and not self._probe.done()
+        if pipeline.load or pipeline.caller.paused or is_probing:  # the learner may be waiting for the LLM too
             self._progress_at = now
-        elif now - self._progress_at > self._patience / 2 and not self._has_tried_llm:
-            self._has_tried_llm = True
-            pipeline.try_llm()  # where the learner is another worker, nothing else would show an outage here
+        elif not self._probe and now - self._progress_at > self._patience / 2:
+            self._probe = pipeline.probe_llm()  # where the learner is another worker, nothing else shows an outage here
         return now - self._progress_at > self._patience

@@ -14,14 +14,13 @@ import structlog
 
 from streamer.engine.pipeline import Request
 from streamer.errors import Reject
-from streamer.kafka.backlog import first_positions, latest_pairs
+from streamer.kafka.backlog import latest_pairs, starting_positions
 from streamer.kafka.bookmarks import Bookmarks
 from streamer.kafka.clients import LABELERS
 from streamer.kafka.dead_letters import REDRIVEN, DeadLetters
 from streamer.kafka.errors import Reconnect, Redo, RegistryDown, TooLarge
 from streamer.kafka.groups import GroupReader
 from streamer.kafka.key_value import KeyValueTopic
-from streamer.kafka.positions import labelers_positions
 from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.records.decisions import Decision, ReviewRequest
@@ -60,7 +59,9 @@ class Labeler(Role):
         self._start = StartGate(settings, topics, follower)
         self._calibration = CalibrationWait(follower, pipeline)
         self._unsubmitted: list[Request] = []
+        self._bookmarks = Bookmarks(topics, LABELERS, topics.events)
         self._schedule = BookmarkSchedule()
+        self._replica = follower.replica
         self._pipeline = pipeline
         self._worker_id = worker_id
         self._buffer = EventBuffer(self.settings.worker.max_buffered)
@@ -83,7 +84,7 @@ class Labeler(Role):
     def serve(self) -> None:
         self._waiting = "the labeler is starting transactions. If that lasts, its log has Kafka's reason"
         self._renew_writer()
-        self._bookmarks = Bookmarks(self.topics, LABELERS, self.topics.events)
+        self._bookmarks = Bookmarks(self.topics, LABELERS, self.topics.events)  # the topic may have been recreated
         self._store_first_positions()
         while self.running() and self._must_wait():
             self.stopping.wait(0.2)
@@ -106,12 +107,12 @@ class Labeler(Role):
     def _store_first_positions(self) -> None:
         """Do it before any wait, so that `latest` means the same moment to every worker and every restart."""
         topics = self.topics
-        if self._bookmarks.read() is not None:
+        if self._bookmarks.read():
             return
         self._waiting = f"the labeler is finding its place in {topics.events.name}"
-        positions = labelers_positions(topics, topics.partitions(topics.events), stable=True)
+        positions = starting_positions(topics, self.settings, stable=True)
         try:
-            self._writer.write(self._bookmarks.entries(positions or first_positions(topics, self.settings)))
+            self._writer.write(self._bookmarks.entries(positions))
         except Redo as error:
             raise Reconnect(str(error)) from None
 
@@ -265,7 +266,10 @@ class Labeler(Role):
                 yield Problem("stuck", f"{place} for {seconds:.0f} s. Restart the worker")
 
     def notices(self) -> Iterator[Problem]:
-        return self._pipeline.notices()
+        yield from self._pipeline.notices()
+        is_labelling = not (self._waiting or self._calibration.reason)
+        if is_labelling and self.settings.calibration.enabled and not self._replica.model.is_calibrated:
+            yield Problem("notice", "its model is not calibrated. See StreamerUncalibrated in docs/runbook.md")
 
     def report(self) -> dict[str, Any]:
         return {} if self._waiting else {self.name: {"partitions": sorted(self._buffer.by_partition)}}

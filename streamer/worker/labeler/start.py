@@ -34,7 +34,8 @@ class StartGate:
         if any(sizes[label] < self._needed for label in LABELS):
             return (
                 f"waiting for a pool of {self._needed} relevant and {self._needed} irrelevant pairs (it has "
-                f"{sizes['relevant']} and {sizes['irrelevant']}); seed it with `streamer send labels FILE`"
+                f"{sizes['relevant']} and {sizes['irrelevant']}). If you have sent no seeds yet, "
+                "seed it with `streamer send labels FILE`"
             )
         if self._log_end is None and not self._seeds_are_read():
             return "waiting for the learner to read the seeds that are already in expert-labels"

@@ -74,7 +74,7 @@ class Term:
         starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
         self._decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
         self._labels = LabelReader(topics, group, stack)
-        self._writer.write([], self._labels.progress())  # so that offsets and bookmarks both exist from now on
+        self._writer.write([], self._labels.take_progress())  # so that offsets and bookmarks both exist from now on
         self._backlog, self._first_labels = topics.ends(topics.decisions), label_ends(topics)
         self._replay = stack.enter_context(
             closing(Replay(self._follower, self._joiner, self._labels.starts[topics.labels.name]))
@@ -151,7 +151,7 @@ class Term:
         new = self._logged.at([row.place for row in seen if row.event_id in labelled])
         updates, ambiguous = self._joiner.merge(parsed.versioned, self._logged, new)
         rejected += [(labels[version][1], error) for version, error in ambiguous.items()]
-        progress = self._labels.progress() if records else None
+        progress = self._labels.take_progress() if records else None
         try:
             letters = [self._dead_letters.letter(*rejection) for rejection in rejected]
             self._write(updates, letters, progress)
