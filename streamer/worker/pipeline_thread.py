@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import Future
 
 from streamer.embedding.embedder import Embedder
 from streamer.engine.answerers.answerer import Context, Students
@@ -10,7 +11,6 @@ from streamer.engine.request import Request
 from streamer.learning.replica import Replica
 from streamer.llm.backend import Backend, warn_of_shutdown
 from streamer.llm.caller import Caller
-from streamer.llm.known_good import KnownGood
 from streamer.settings import Settings
 from streamer.worker.monitor.llm import llm_notices, observe_call, observe_stage, watch
 from streamer.worker.role import Problem
@@ -23,7 +23,6 @@ class PipelineThread:
         self.caller = Caller(backend, settings, observe_call)
         self._pipeline = Pipeline(Context(settings, replica, students, observe_stage), embedder, self.caller)
         self._backend = backend
-        self._known_good = KnownGood(settings)
         self._loop = asyncio.new_event_loop()
         self._requests: asyncio.Queue[Request] = asyncio.Queue()
         self._shutdown_warning: str | None = None
@@ -46,9 +45,9 @@ class PipelineThread:
     def stop_cancelled(self) -> None:
         self._loop.call_soon_threadsafe(self._pipeline.stop_cancelled)
 
-    def try_llm(self) -> None:
-        """Ask a harmless question in the background, so that the caller finds out about an outage."""
-        asyncio.run_coroutine_threadsafe(self.caller.ask(self._known_good.probe(0)), self._loop)
+    def probe_llm(self) -> Future[None]:
+        """Return a future that is done once the LLM has answered a harmless question."""
+        return asyncio.run_coroutine_threadsafe(self.caller.await_answer(), self._loop)
 
     def drain(self) -> bool:
         """Start nothing new, and say whether any call that can finish is still out."""
