@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 from benchmarks.recorded import read
 from benchmarks.rig import Stopwatch
 from benchmarks.traffic import text
-from streamer.operations.measure.estimator import Audits, estimate
+from streamer.measuring.estimator import Audits, estimate
 from tests.support.audits import MODELS, SHARES, coverage
 
 

@@ -72,9 +72,9 @@ def measure(
         if is_wrong:
             raise typer.BadParameter(rule)
     settings = start(config)
-    from streamer.operations.measure import page
-    from streamer.operations.measure.from_file import LabelledFile
-    from streamer.operations.measure.population import Question
+    from streamer.measuring import page
+    from streamer.measuring.from_file import LabelledFile
+    from streamer.measuring.population import Question
 
     question, layout = (
         Question(by, weight, compare, date_format),
@@ -87,7 +87,7 @@ def measure(
     if file:
         population = LabelledFile(settings, file, layout, question).measure(audit)
     else:
-        from streamer.operations.measure.from_kafka import measure_deployment
+        from streamer.operations.measure import measure_deployment
 
         population = measure_deployment(settings, question, Period.of(since, until))
     figures = population.figures()

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from streamer.errors import Stop
-from streamer.operations.measure.estimator import Audits, estimate
-from streamer.operations.measure.population import weight_reader
+from streamer.measuring.estimator import Audits, estimate
+from streamer.measuring.population import weight_reader
 from tests.support.audits import MODELS, SHARES, coverage
 from tests.support.fakes import read_csv
 

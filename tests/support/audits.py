@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from streamer.operations.measure.estimator import Audits, estimate, kish_efficiency
+from streamer.measuring.estimator import Audits, estimate, kish_efficiency
 
 ROWS = 100_000
 MODELS = {

@@ -12,7 +12,7 @@ from streamer.files.cells import field_value, pair_of
 from streamer.files.rows import RawRow
 from streamer.files.table import Table
 from streamer.files.writing import without_guard
-from streamer.operations.measure.audit_file import LINE, Audit
+from streamer.measuring.audit_file import LINE, Audit
 from streamer.records.events import MAX_QUERY_CHARS
 from streamer.records.pairs import Pair, normalise
 

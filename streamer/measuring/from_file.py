@@ -15,9 +15,9 @@ from streamer.files.layout import Layout, matching_headings
 from streamer.files.rows import RawRow, is_filled
 from streamer.files.table import Table
 from streamer.files.writing import OWN_PREFIX, check_writable, write_table
-from streamer.operations.measure.audit_file import DRAWN_BY, DRAWS, LINE, Audit, read_audits
-from streamer.operations.measure.matcher import Matcher
-from streamer.operations.measure.population import Population, Question, weight_reader
+from streamer.measuring.audit_file import DRAWN_BY, DRAWS, LINE, Audit, read_audits
+from streamer.measuring.matcher import Matcher
+from streamer.measuring.population import Population, Question, weight_reader
 from streamer.records.pairs import LABELS
 from streamer.records.paths import ABSENT, value_at
 from streamer.settings import Settings

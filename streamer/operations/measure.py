@@ -7,7 +7,7 @@ from streamer.errors import Stop
 from streamer.kafka.decisions import decisions_in
 from streamer.kafka.labels import keep_standing, labels_in_order
 from streamer.kafka.topics import Topics
-from streamer.operations.measure.population import NO_SEGMENT, Population, Question, weight_reader
+from streamer.measuring.population import NO_SEGMENT, Population, Question, weight_reader
 from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
 from streamer.records.judges import resolve

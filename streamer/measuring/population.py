@@ -17,7 +17,7 @@ from streamer.errors import Reject, Stop
 from streamer.files.cells import field_value
 from streamer.files.dates import read_date
 from streamer.files.rows import is_filled
-from streamer.operations.measure.estimator import Audits, Estimate, difference, estimate, kish_efficiency
+from streamer.measuring.estimator import Audits, Estimate, difference, estimate, kish_efficiency
 from streamer.records.paths import ABSENT
 
 MOST_SEGMENTS = 100_000
