@@ -10,17 +10,8 @@ import typer
 from rich.progress import Progress
 from rich.table import Table as Grid
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    Encoding,
-    LabelValues,
-    create_out,
-    layout_of,
-    start,
-    stderr,
-    stdout,
-)
+from streamer.cli.common import Config, create_out, start, stderr, stdout
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import Stop
 from streamer.files.table import Table
 from streamer.records.events import Event, ExpertLabel
@@ -34,6 +25,7 @@ _MOST_HELD_OUT = 2_000
 _FEWEST = 20
 
 
+@takes_file_options()
 def adapt_encoder(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads; no labels needed.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="A new folder for the adapted embedder.")],
@@ -43,16 +35,15 @@ def adapt_encoder(
     epochs: Annotated[int, typer.Option(min=1, max=100)] = 1,
     learning_rate: Annotated[float, typer.Option(min=1e-8, max=1e-2)] = 2e-5,
     limit: Annotated[int, typer.Option(min=1, help="Read only so many rows of each file.")] = 1_000_000,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    encoding: Encoding = "utf-8-sig",
+    *,
+    file_options: FileOptions,
     config: Config = None,
 ) -> None:
     """Fine-tune the embedder on your own queries and ads, and report before and after."""
     settings = start(config).changed(embedder={"precision": "float32"})
     if out.exists() and any(out.iterdir()):
         raise Stop(f"{out} is not empty, and workers may be using it. Choose another --out.")
-    layout = layout_of(settings, column, label_value, encoding)
+    layout = file_options.layout(settings)
     judged = _judged(Table(labels, layout), limit) if labels else {}
     training, held_out = _split(Table(file, layout), limit, unwanted={pair.hash for pair in judged})
     create_out(out)

@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -15,23 +14,12 @@ import typer
 from rich.console import Console
 
 from streamer.errors import Stop
-from streamer.files.layout import Layout
 from streamer.settings import Settings, load_settings
 from streamer.settings.sections import LogSettings
 
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="A TOML settings file. STREAMER_* variables override it.", dir_okay=False),
-]
-ColumnOptions = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--column", metavar="FIELD=COLUMN", help="Read a field from a column, by its name or number. Repeatable."
-    ),
-]
-LabelValues = Annotated[
-    list[str] | None,
-    typer.Option("--label-value", metavar="VALUE=LABEL", help="Such as Good=relevant or 0=irrelevant. Repeatable."),
 ]
 TIME_FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
 Since = Annotated[
@@ -40,9 +28,6 @@ Since = Annotated[
 Until = Annotated[datetime | None, typer.Option(formats=TIME_FORMATS, metavar="TIME", help="Before this.")]
 TableOut = Annotated[Path, typer.Option(dir_okay=False, help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-DateFormat = Annotated[str | None, typer.Option(help="How labeled_at is written, such as %d/%m/%Y.")]
-Sheet = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
-Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
 
 # Users' text is never markup.
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -66,36 +51,6 @@ def print_bytes(line: bytes) -> None:
 def printable(text: str) -> str:
     """Keeps control sequences in users' text away from the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def layout_of(
-    settings: Settings,
-    columns: list[str] | None,
-    labels: list[str] | None,
-    encoding: str,
-    dates: str | None = None,
-    sheet: str | None = None,
-) -> Layout:
-    meanings = _mapping("--label-value", labels)
-    if twice := [value for value, meant in meanings.items() if len(meant) > 1]:
-        raise Stop(f"--label-value: '{twice[0]}' is given two meanings.")
-    return Layout(
-        _mapping("--column", columns),
-        {value: one for value, (one,) in meanings.items()},
-        dates,
-        encoding,
-        sheet,
-        settings.scale,
-    )
-
-
-def _mapping(option: str, pairs: list[str] | None) -> dict[str, list[str]]:
-    mapping = defaultdict(list)
-    for left, equals, right in (pair.partition("=") for pair in dict.fromkeys(pairs or ())):
-        if not equals:
-            raise Stop(f"{option} {left}: write it as NAME=NAME.")
-        mapping[left.strip()].append(right.strip())
-    return dict(mapping)
 
 
 def warn(notes: Iterable[str]) -> None:

@@ -10,20 +10,8 @@ import typer
 from rich.table import Column
 from rich.table import Table as Grid
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    DateFormat,
-    Encoding,
-    LabelValues,
-    Sheet,
-    create_out,
-    layout_of,
-    printable,
-    start,
-    stdout,
-    warn,
-)
+from streamer.cli.common import Config, create_out, printable, start, stdout, warn
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.cli.progress import JobProgress
 from streamer.files.judged import read_judged
 from streamer.files.table import Table
@@ -41,6 +29,7 @@ def _part(meaning: str) -> Any:
     return typer.Option(exists=True, dir_okay=False, help=meaning, rich_help_panel=_THREE_FILES)
 
 
+@takes_file_options()
 def evaluate(
     judged: Annotated[
         Path | None, typer.Argument(exists=True, dir_okay=False, help="Pairs that experts have judged.")
@@ -68,11 +57,8 @@ def evaluate(
     per_label: Annotated[int | None, typer.Option(min=1, max=16, rich_help_panel=_ABLATIONS)] = None,
     reward: Annotated[Reward | None, typer.Option(rich_help_panel=_ABLATIONS)] = None,
     fit: Annotated[Literal["joint", "block"] | None, typer.Option(rich_help_panel=_ABLATIONS)] = None,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8-sig",
-    sheet: Sheet = None,
+    *,
+    file_options: FileOptions,
     config: Config = None,
 ) -> None:
     """Find out how good the labels would be, what they would cost, and which settings to deploy. No Kafka."""
@@ -83,7 +69,7 @@ def evaluate(
     from streamer.evaluation.cases import Split, as_cases, by_query, limited
     from streamer.jobs.evaluate import Evaluation, check_out
 
-    layout, cases = layout_of(settings, column, label_value, encoding, date_format, sheet), {}
+    layout, cases = file_options.layout(settings), {}
     for part, path in {"judged": judged, **parts}.items():
         if path:
             labels, notes = read_judged(Table(path, layout), settings.labels.resolve)
@@ -104,11 +90,9 @@ def evaluate(
         report = asyncio.run(evaluation.write(out, cache or out / "answers.sqlite", progress))
     _show(report, out)
     if judged:
-        reading = [f"--column={one}" for one in column or ()] + [f"--label-value={one}" for one in label_value or ()]
-        others = {"date-format": date_format, "sheet": sheet, "encoding": None if encoding == "utf-8-sig" else encoding}
-        reading += [f"--{name}={value}" for name, value in others.items() if value]
         kept = f"--config={out / 'deploy.toml'}", f"--cache={cache or out / 'answers.sqlite'}"
-        command = ["streamer", "label", "FILE", f"--labels={judged}", "--out=labelled.xlsx", *kept, *reading]
+        command = ["streamer", "label", "FILE", f"--labels={judged}", "--out=labelled.xlsx", *kept]
+        command += file_options.as_arguments()
         stdout.print(f"Next: {shlex.join(command)}", soft_wrap=True)
 
 

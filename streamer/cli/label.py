@@ -5,25 +5,15 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    DateFormat,
-    Encoding,
-    LabelValues,
-    Sheet,
-    TableOut,
-    layout_of,
-    start,
-    stdout,
-    warn,
-)
+from streamer.cli.common import Config, TableOut, start, stdout, warn
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.cli.progress import JobProgress
 from streamer.cli.student_lines import student_lines
 from streamer.errors import Stop, counted
 from streamer.records.pairs import LABELS
 
 
+@takes_file_options()
 def label(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads.")],
     out: TableOut,
@@ -34,18 +24,15 @@ def label(
         Path | None, typer.Option(dir_okay=False, help="Where answers are kept.", show_default="beside OUT")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Price the job, and call nothing.")] = False,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8-sig",
-    sheet: Sheet = None,
+    *,
+    file_options: FileOptions,
     config: Config = None,
 ) -> None:
     """Label every row of a file, with no Kafka. Run it again to resume: no call is paid for twice."""
     settings = start(config)
     from streamer.jobs.label import label_file
 
-    layout = layout_of(settings, column, label_value, encoding, date_format, sheet)
+    layout = file_options.layout(settings)
     with JobProgress() as progress:
         summary = label_file(settings, file, labels, out, layout, cache, dry_run=dry_run, on_progress=progress)
     warn(summary.notes)

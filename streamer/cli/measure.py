@@ -8,29 +8,15 @@ import typer
 from rich.table import Column
 from rich.table import Table as Grid
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    DateFormat,
-    Encoding,
-    Json,
-    LabelValues,
-    Sheet,
-    Since,
-    Until,
-    layout_of,
-    print_json,
-    printable,
-    start,
-    stdout,
-    warn,
-)
+from streamer.cli.common import Config, Json, Since, Until, print_json, printable, start, stdout, warn
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import counted
 from streamer.records.period import Period
 
 _MOST_PRINTED = 200
 
 
+@takes_file_options()
 def measure(
     file: Annotated[
         Path | None,
@@ -54,11 +40,8 @@ def measure(
     since: Since = None,
     until: Until = None,
     json: Json = False,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8-sig",
-    sheet: Sheet = None,
+    *,
+    file_options: FileOptions,
     config: Config = None,
 ) -> None:
     """Estimate the share of irrelevant ads, overall and by segment, corrected by experts' audits."""
@@ -76,10 +59,8 @@ def measure(
     from streamer.measuring.from_file import LabelledFile
     from streamer.measuring.population import Question
 
-    question, layout = (
-        Question(by, weight, compare, date_format),
-        layout_of(settings, column, label_value, encoding, date_format, sheet),
-    )
+    question = Question(by, weight, compare, file_options.date_format)
+    layout = file_options.layout(settings)
     if file and draw and out:
         rows = counted(LabelledFile(settings, file, layout, question).draw(draw, out, seed), "row")
         stdout.print(f"Wrote {rows} to {out}. Have experts fill in `label`, and give it as --audit.", soft_wrap=True)

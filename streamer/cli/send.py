@@ -7,20 +7,8 @@ from typing import Annotated
 import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    DateFormat,
-    Encoding,
-    LabelValues,
-    Sheet,
-    layout_of,
-    print_bytes,
-    printable,
-    start,
-    stderr,
-    warn,
-)
+from streamer.cli.common import Config, print_bytes, printable, start, stderr, warn
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, Unlabelled
 from streamer.files.judged import Disputes
@@ -38,11 +26,11 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the records as JS
 
 
 @app.command()
+@takes_file_options(without=("label_value", "date_format"))
 def events(
     file: File,
-    column: ColumnOptions = None,
-    encoding: Encoding = "utf-8-sig",
-    sheet: Sheet = None,
+    *,
+    file_options: FileOptions,
     dry_run: DryRun = False,
     config: Config = None,
 ) -> None:
@@ -50,26 +38,24 @@ def events(
     settings = start(config)
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
-    _send(Event, Table(file, layout_of(settings, column, None, encoding, sheet=sheet)), settings, dry_run)
+    _send(Event, Table(file, file_options.layout(settings)), settings, dry_run)
 
 
 @app.command()
+@takes_file_options()
 def labels(
     file: File,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8-sig",
+    *,
+    file_options: FileOptions,
     id_only: Annotated[
         bool, typer.Option("--id-only", help="Leave out the pairs: take them from the decisions.")
     ] = False,
-    sheet: Sheet = None,
     dry_run: DryRun = False,
     config: Config = None,
 ) -> None:
     """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
     settings = start(config)
-    layout = layout_of(settings, column, label_value, encoding, date_format, sheet)
+    layout = file_options.layout(settings)
     _send(ExpertLabel, Table(file, layout), settings, dry_run, {"query", "ad"} if id_only else set())
 
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.cli.common import layout_of
+from streamer.cli.file_options import FileOptions
 from streamer.errors import Reject, Stop
 from streamer.files.judged import read_judged
 from streamer.files.layout import Layout
@@ -220,12 +220,12 @@ def test_only_html_is_taken_for_markup(text, plain):
 
 
 def test_columns_given_for_one_text_are_joined_and_for_another_field_refused(table):
-    layout = layout_of(Settings(), ["title=H1", "title=H2", "query=Term", "event_id=Term"], None, "utf-8")
+    layout = FileOptions(["title=H1", "title=H2", "query=Term", "event_id=Term"]).layout(Settings())
     (event,) = table("Term,H1,H2\nkettle,Steel,Boils fast", columns=layout.columns).all(Event)
     assert (event.event_id, event.query, event.ad.title) == ("kettle", "kettle", "Steel | Boils fast")
     for columns, values in ((["query=A", "query=B"], None), (None, ["x=relevant", "x=irrelevant"])):
         with pytest.raises(Stop, match=r"twice|two meanings"):
-            layout_of(Settings(), columns, values, "utf-8")
+            FileOptions(columns, values).layout(Settings())
 
 
 def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):

@@ -14,7 +14,8 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli.common import ColumnOptions, Encoding, LabelValues, layout_of, start, stderr
+from streamer.cli.common import start, stderr
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import Stop
 from streamer.files.table import Table
 from streamer.kafka.local_broker import HOST, free_port, prepare
@@ -27,20 +28,20 @@ _MOST_ROWS = 3_000
 _SEED_SHARE = 0.45
 
 
+@takes_file_options()
 def demo(
     data: Annotated[
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="Your own labelled pairs, in any form `send` reads."),
     ] = None,
     seconds: Annotated[float, typer.Option(min=1, help="How long to keep sending events.")] = 90,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    encoding: Encoding = "utf-8-sig",
+    *,
+    file_options: FileOptions,
 ) -> None:
     """Run the whole loop here: Kafka, a worker with a small local LLM, events and late expert labels."""
     from streamer.cli.demo.traffic import Traffic
 
-    seeds, stream = _split(Table(data or _SAMPLE, layout_of(load_settings(), column, label_value, encoding)))
+    seeds, stream = _split(Table(data or _SAMPLE, file_options.layout(load_settings())))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a script's background job inherits SIGINT ignored
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
