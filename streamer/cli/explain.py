@@ -35,9 +35,10 @@ def explain(
         raise Stop("give either an EVENT_ID, or both --query and --ad.")
     settings = start(config)
     from streamer.operations.explain import explain
+    from streamer.stores import store_for
 
     with stderr.status("Reading the decision and the model"):
-        facts = explain(settings, event_id, {"query": query, "ad": ad})
+        facts = explain(store_for(settings), settings, event_id, {"query": query, "ad": ad})
     if json:
         print_json(facts)
     else:

@@ -28,8 +28,9 @@ def decisions(out: TableOut, since: Since = None, until: Until = None, config: C
     """Write the labelled events, by decided_at."""
     settings = start(config)
     from streamer.operations.export import export_decisions
+    from streamer.stores import store_for
 
-    written = export_decisions(settings, out, Period.of(since, until))
+    written = export_decisions(store_for(settings), out, Period.of(since, until))
     stdout.print(f"Wrote {counted(written, 'decision')} to {out}.", soft_wrap=True)
 
 
@@ -45,8 +46,9 @@ def student(
     """Write the latest student as a folder that transformers loads, with its measured quality."""
     settings = start(config)
     from streamer.operations.export_student import export_student
+    from streamer.stores import store_for
 
-    quality = export_student(settings, out, cache)
+    quality = export_student(cache or store_for(settings), out)
     stdout.print(f"Wrote student {quality['version']} to {out}, with quality.json.", soft_wrap=True)
     for kind, one in quality["agreement_alone"].items():
         stdout.print(

@@ -18,8 +18,9 @@ def status(json: Json = False, config: Config = None) -> None:
     """Show lag, workers, the model, its accuracy, and topic settings that endanger the guarantees."""
     settings = start(config)
     from streamer.operations.status import status
+    from streamer.stores import store_for
 
-    report = status(settings)
+    report = status(store_for(settings))
     if json:
         print_json(report)
         return

@@ -14,7 +14,8 @@ from streamer.kafka.inputs import Inputs
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Progress
-from streamer.learning.join import Versioned, version_of
+from streamer.learning.join import version_of
+from streamer.learning.judging import Versioned
 from streamer.learning.updates import Version
 from streamer.records.events import ExpertLabel
 

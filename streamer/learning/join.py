@@ -15,9 +15,9 @@ from typing import NamedTuple, Protocol, Self
 from streamer.embedding.embedder import Embedder
 from streamer.errors import Reject
 from streamer.learning.featurise import with_vectors
-from streamer.learning.judging import resolved, with_judgment
+from streamer.learning.judging import NO_JUDGMENT, Versioned, resolved, with_label
 from streamer.learning.replica import Replica
-from streamer.learning.updates import Awaited, Judgment, Shown, StatedPair, Trial, Update, Version
+from streamer.learning.updates import Awaited, Shown, Trial, Update, Version
 from streamer.records.decisions import Decision, Demonstration
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import Pair
@@ -26,11 +26,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CLOCK_SKEW_US = timedelta(days=1) // _MICROSECOND
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
-_FORMER_PAIRS = 4
 _COMPLETED_AT_ONCE = 128
-_NO_JUDGMENT = Judgment(label=None, version=Version(-(2**62), 0, 0, 0))
-
-Versioned = tuple[ExpertLabel, Version]
 
 
 def version_of(label: ExpertLabel, timestamp_ms: int, partition: int, offset: int) -> Version:
@@ -112,8 +108,8 @@ class Joiner:
             records[key] = Update(
                 generation=before[key].generation,
                 event_id=key,
-                judgment=_NO_JUDGMENT,
-                retraction=_NO_JUDGMENT,
+                judgment=NO_JUDGMENT,
+                retraction=NO_JUDGMENT,
                 first_label_ms=before[key].first_label_ms,
             )
         better = [found for key, record in records.items() if (found := self._better(record, candidates[key]))]
@@ -175,21 +171,7 @@ class Joiner:
         return any(pair_hash != first for pair_hash in pairs)
 
     def _with_label(self, record: Update | None, label: ExpertLabel, version: Version) -> Update:
-        record = record or Update(
-            generation=self._replica.generation,
-            event_id=label.event_id,
-            judgment=_NO_JUDGMENT,
-            first_label_ms=version.timestamp_ms,
-        )
-        changes: dict[str, object] = {"first_label_ms": min(version.timestamp_ms, record.first_label_ms)}
-        if label.pair:
-            stated = record.stated
-            if not stated or version > stated.version:
-                stated = StatedPair(pair=label.pair, version=version)
-            others = {label.pair, *record.former_pairs, (record.stated or stated).pair} - {stated.pair}
-            former = sorted(others, key=lambda pair: (pair.hash, pair.query, pair.ad))[:_FORMER_PAIRS]
-            changes |= {"stated": stated, "former_pairs": tuple(former)}
-        return with_judgment(record.model_copy(update=changes), label, version)
+        return with_label(record, label, version, self._replica.generation)
 
     def _better(self, record: Update, candidates: set[Candidate]) -> Candidate | None:
         """A better match than the joined decision: the one that the label names, else its pair's earliest."""

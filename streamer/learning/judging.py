@@ -7,18 +7,43 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from streamer.learning.reward import scored_trial
-from streamer.learning.updates import Judgment, Update, Version
+from streamer.learning.updates import Judgment, StatedPair, Update, Version
 from streamer.records.events import ExpertLabel
 from streamer.records.judges import agreement_tallies, resolve, under
-from streamer.records.pairs import digest
+from streamer.records.pairs import Pair, digest
 from streamer.records.scale import Scale
 from streamer.settings import Settings
 
 MOST_SOURCES = 100  # for one event. The oldest give way
+NO_JUDGMENT = Judgment(label=None, version=Version(-(2**62), 0, 0, 0))
+_FORMER_PAIRS = 4
 _VERSION = attrgetter("version")
 
+Versioned = tuple[ExpertLabel, Version]
 
-def with_judgment(record: Update, label: ExpertLabel, version: Version) -> Update:
+
+def with_label(record: Update | None, label: ExpertLabel, version: Version, generation: str = "") -> Update:
+    """Return an event's record with one more label merged in. An event with none gets one, of that generation."""
+    record = record or Update(
+        generation=generation, event_id=label.event_id, judgment=NO_JUDGMENT, first_label_ms=version.timestamp_ms
+    )
+    changes: dict[str, object] = {"first_label_ms": min(version.timestamp_ms, record.first_label_ms)}
+    if label.pair:
+        changes |= _pairs_with(record, label.pair, version)
+    return _with_judgment(record.model_copy(update=changes), label, version)
+
+
+def _pairs_with(record: Update, pair: Pair, version: Version) -> dict[str, object]:
+    """Return a record's `stated` and `former_pairs`, once a label of that version has given this pair."""
+    stated = record.stated
+    if not stated or version > stated.version:
+        stated = StatedPair(pair=pair, version=version)
+    others = {pair, *record.former_pairs, (record.stated or stated).pair} - {stated.pair}
+    former = sorted(others, key=lambda one: (one.hash, one.query, one.ad))[:_FORMER_PAIRS]
+    return {"stated": stated, "former_pairs": tuple(former)}
+
+
+def _with_judgment(record: Update, label: ExpertLabel, version: Version) -> Update:
     said = {"grade": label.grade, "reason": label.reason} if label.label else {}
     pair_hash = label.pair.hash if label.pair else None
     new = Judgment(
@@ -29,7 +54,8 @@ def with_judgment(record: Update, label: ExpertLabel, version: Version) -> Updat
         pair_hash=pair_hash,
         **said,
     )
-    judgments, retraction = list(record.judgments), record.retraction
+    judgments = list(record.judgments)
+    retraction = record.retraction
     if label.label or label.withdraw:
         judgments.append(new)
     else:
@@ -47,6 +73,7 @@ def _led_by_the_latest(record: Update) -> Update:
 
 
 def resolved(record: Update, settings: Settings) -> Update:
+    """Return the record with the one label that its sources' labels come to under these settings."""
     record = _led_by_the_latest(record)
     label, grade, reason, _ = resolve(record.standing, settings.labels.resolve, settings.scale)
     judgment = record.judgment.model_copy(update={"label": label, "grade": grade, "reason": reason})

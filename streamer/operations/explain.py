@@ -4,22 +4,18 @@ import asyncio
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from shutil import copy
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from more_itertools import batched
 
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.explanation import explanation
 from streamer.engine.pipeline import Pipeline
 from streamer.engine.planner import Planner
 from streamer.errors import Reject, Stop
-from streamer.kafka.decisions import read_decision
-from streamer.kafka.generations import log_of
-from streamer.kafka.key_value import KeyValueTopic
-from streamer.kafka.reader import Reader
-from streamer.kafka.topics import Topics
 from streamer.learning.checkpoint import FILE_NAME
 from streamer.learning.replica import Replica
 from streamer.learning.updates import generation_of
@@ -29,25 +25,21 @@ from streamer.records.decisions import Decision
 from streamer.records.events import Event
 from streamer.records.parsing import validate
 from streamer.settings import Settings
-from streamer.worker.follower import as_entry
-from streamer.worker.trainer.role import SUMMARY_KEY
-
-_FIRST_STRETCH = 10_000
+from streamer.stores import Store
 
 
-def explain(settings: Settings, event_id: str | None, pair: Mapping[str, Any]) -> dict[str, Any]:
-    """Of that event's latest decision, or with no id, of a new one for the pair."""
-    topics = Topics(settings)
-    decision = latest_decision(topics, event_id) if event_id else None
+def explain(store: Store, settings: Settings, event_id: str | None, pair: Mapping[str, Any]) -> dict[str, Any]:
+    """Explain the event's latest decision. With no id, make a new decision for the pair, and explain that."""
+    decision = store.latest_decision(event_id) if event_id else None
     if event_id and not decision:
-        raise Stop(f"{topics.decisions.name} has no such event. It may be waiting, a dead letter, or aged out.")
+        raise Stop("there is no such event among the decisions. It may be waiting, a dead letter, or aged out.")
     embedder = make_embedder(settings.embedder)
-    with current_replica(topics, settings, embedder) as replica:
+    with current_replica(store, settings, embedder) as replica:
         try:
             decision = decision or asyncio.run(_decide(pair, settings, replica, embedder))
         except Reject as error:
             raise Stop(f"the pair got no label: {error}") from None
-        figures = KeyValueTopic(topics, topics.summary).read().get(SUMMARY_KEY) if decision.student else None
+        figures = store.summary().student if decision.student else None
         return explanation(decision, replica, embedder, settings) | ({"student_now": figures} if figures else {})
 
 
@@ -62,34 +54,16 @@ async def _decide(pair: Mapping[str, Any], settings: Settings, replica: Replica,
     return outcome
 
 
-def latest_decision(topics: Topics, event_id: str) -> Decision | None:
-    """Searches the key's partition from its end backwards, since people mostly ask about recent events."""
-    starts, ends, key = topics.starts(topics.decisions), topics.ends(topics.decisions), event_id.encode()
-    for partition in topics.likely_partitions(topics.decisions, key):
-        end, stretch = ends[partition], _FIRST_STRETCH
-        while end > starts[partition]:
-            start = max(starts[partition], end - stretch)
-            with closing(Reader(topics.kafka, topics.decisions.name, "explain")) as reader:
-                reader.start([partition], {partition: start})
-                if found := [record for record in reader.read_to({partition: end}) if record.key == key]:
-                    return read_decision(found[-1], topics.codec)
-            end, stretch = start, 4 * stretch
-    return None
-
-
 @contextmanager
-def current_replica(topics: Topics, settings: Settings, embedder: Embedder) -> Iterator[Replica]:
+def current_replica(store: Store, settings: Settings, embedder: Embedder) -> Iterator[Replica]:
     generation = generation_of(embedder.fingerprint)
-    log = log_of(topics, generation)
-    ends = topics.ends(log)
+    log = store.log(generation)
     with TemporaryDirectory(prefix="streamer-") as name:
         _borrow_checkpoint(settings.state.dir, Path(name))
-        with closing(Replica(settings, embedder.dimension, generation, topics.id(log), Path(name))) as replica:
-            with topics.reading(log, "explain", {0: replica.offset}) as reader:
-                entries = map(as_entry, reader.read_to(ends))
-                while batch := list(islice(entries, 1_000)):
-                    replica.apply(batch)
-            replica.skip_to(ends[0])
+        with closing(Replica(settings, embedder.dimension, generation, log.id, Path(name))) as replica:
+            for batch in batched(log.read_from(replica.offset), 1_000):
+                replica.apply(batch)
+            replica.skip_to(log.end)
             replica.refit()
             yield replica
 

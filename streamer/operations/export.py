@@ -8,7 +8,6 @@ from typing import Any
 
 from streamer.files.columns import Columns
 from streamer.files.writing import check_writable, write_table
-from streamer.kafka.decisions import decisions_in
 from streamer.kafka.generations import newest_log
 from streamer.kafka.topics import Topics
 from streamer.learning.judging import resolved
@@ -18,6 +17,7 @@ from streamer.records.events import Event
 from streamer.records.judges import under
 from streamer.records.period import Period
 from streamer.settings import Settings
+from streamer.stores import Store
 
 EVENT_COLUMNS = ("event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale")
 _LABEL_COLUMNS = ("event_id", "query", "title", "label", "grade", "reason", "source", "labeled_at")
@@ -39,10 +39,10 @@ def export_labels(settings: Settings, out: Path, period: Period) -> int:
     return _write(out, _LABEL_COLUMNS, (row for version, row in in_order if version.labeled_at in period))
 
 
-def export_decisions(settings: Settings, out: Path, period: Period) -> int:
+def export_decisions(store: Store, out: Path, period: Period) -> int:
     check_writable(out)
     columns = (*EVENT_COLUMNS, *_OWN, *(f"llm_{name}" for name in _OF_THE_LLM), "student_version", "calibrated")
-    return _write(out, columns, map(_decision_row, decisions_in(Topics(settings), period)))
+    return _write(out, columns, map(_decision_row, store.decisions(period)))
 
 
 def event_row(event: Event) -> dict[str, Any]:

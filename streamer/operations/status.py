@@ -1,36 +1,21 @@
-"""What Kafka knows about a deployment."""
+"""The state of a deployment: its lag, its workers, and their latest figures."""
 
-import time
-from typing import Any
-
-from streamer.kafka.backlog import unlabelled
-from streamer.kafka.generations import newest_log
-from streamer.kafka.key_value import KeyValueTopic
-from streamer.kafka.positions import labelers_positions
-from streamer.kafka.topic_checks import topic_warnings
-from streamer.kafka.topics import Topics
-from streamer.settings import Settings
-from streamer.worker.monitor.watchdog import REPORT_SECONDS, WORKER_PREFIX
-from streamer.worker.trainer.role import SUMMARY_KEY
-
-Facts = dict[str, Any]
+from streamer.stores.interface import Facts, Store
 
 
-def status(settings: Settings) -> Facts:
-    topics = Topics(settings)
-    lags = unlabelled(topics, labelers_positions(topics, topics.partitions(topics.events)) or {})
-    summary = KeyValueTopic(topics, topics.summary).read()
-    reports = (facts for key, facts in summary.items() if key.startswith(WORKER_PREFIX))
-    workers = [facts for facts in reports if time.time() - facts["written_at"] < 3 * REPORT_SECONDS]
+def status(store: Store) -> Facts:
+    lags = store.backlog()
+    summary = store.summary()
+    workers = summary.workers
     return {
         "schema_version": 1,
         "lag": {"total": sum(lags.values()), "by_partition": {str(partition): lag for partition, lag in lags.items()}},
         "labelers": _members(workers, "labeler"),
         "learners": _members(workers, "learner"),
         "workers": workers,
-        "model": _model(summary.get("model", {}), workers),
-        "student": summary.get(SUMMARY_KEY),
-        "warnings": list(topic_warnings(topics, settings, newest_log(topics))),
+        "model": _model(summary.model or {}, workers),
+        "student": summary.student,
+        "warnings": store.warnings(),
     }
 
 

@@ -1,0 +1,57 @@
+"""What a command may ask of the place where labels, decisions, the log and the summary are kept."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+from streamer.learning.replica import Entry
+from streamer.records.decisions import Decision
+from streamer.records.period import Period
+from streamer.student.certificate import Certificate
+
+Facts = dict[str, Any]
+
+
+class Log(NamedTuple):
+    """One embedder's log, up to where it ended when it was asked for."""
+
+    id: str  # a log that is deleted and made again has another
+    end: int
+    read_from: Callable[[int], Iterator[Entry]]  # takes an offset, and blocks
+
+
+class Summary(NamedTuple):
+    """The figures that were last published. A part is None until it has been."""
+
+    model: Facts | None
+    student: Facts | None
+    workers: list[Facts]  # the reports of those that are running
+
+
+class Store(Protocol):
+    """The state of one deployment.
+
+    Every method blocks on I/O. One that returns an iterator blocks while that is read, and ends with what was stored
+    when the reading began. Any of them raises Stop if a person must act, as when access is refused, and Reconnect or
+    RequestFailed if the store does not answer. Use a store from one thread at a time.
+    """
+
+    def decisions(self, period: Period) -> Iterator[Decision]:
+        """Yield those whose `decided_at` is in the period, in no set order."""
+
+    def latest_decision(self, event_id: str) -> Decision | None:
+        """Return None if the event has none, or if it has aged out."""
+
+    def log(self, generation: str) -> Log:
+        """Return the log that a worker with that generation's embedder would read."""
+
+    def summary(self) -> Summary:
+        """Return the latest figures. Records that no release wrote are passed over."""
+
+    def student(self) -> tuple[bytes, Certificate]:
+        """Return the latest student, packed, and its certificate. Raises Stop if no student is whole."""
+
+    def backlog(self) -> dict[int, int]:
+        """Count the events that wait for a label, by partition."""
+
+    def warnings(self) -> list[str]:
+        """Describe each setting of the store itself that endangers the guarantees."""
