@@ -16,6 +16,7 @@ from streamer.errors import Stop
 from streamer.files.table import Table
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.pairs import Label, Pair, in_share, normalise
+from streamer.settings import Settings
 
 if TYPE_CHECKING:
     from streamer.embedding.embedder import Embedder
@@ -30,7 +31,8 @@ def adapt_encoder(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads; no labels needed.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="A new folder for the adapted embedder.")],
     labels: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="Labelled pairs to score on, never to train on.")
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Labelled pairs to score on, never to train on. Repeatable."),
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, max=100)] = 1,
     learning_rate: Annotated[float, typer.Option(min=1e-8, max=1e-2)] = 2e-5,
@@ -44,7 +46,7 @@ def adapt_encoder(
     if out.exists() and any(out.iterdir()):
         raise Stop(f"{out} is not empty, and workers may be using it. Choose another --out.")
     layout = file_options.layout(settings)
-    judged = _judged(Table(labels, layout), limit) if labels else {}
+    judged = _judged([Table(path, layout) for path in labels], limit, settings) if labels else {}
     training, held_out = _split(Table(file, layout), limit, unwanted={pair.hash for pair in judged})
     create_out(out)
     from streamer.embedding.adaptation import adapt
@@ -69,15 +71,18 @@ def adapt_encoder(
     )
 
 
-def _judged(table: Table, limit: int) -> dict[Pair, Label]:
-    judged = {row.pair: row.label for row in islice(table.all(ExpertLabel), limit) if row.pair and row.label}
+def _judged(tables: Sequence[Table], limit: int, settings: Settings) -> dict[Pair, Label]:
+    from streamer.evaluation.cases import as_cases
+
+    rows = [row for table in tables for row in islice(table.all(ExpertLabel), limit)]
+    judged = {case.event.pair: case.truth for case in as_cases(rows, "judged", settings)}
     if len(set(judged.values())) < 2:
-        raise Stop(f"{table.path} needs both relevant and irrelevant rows, each with a query and an ad.")
+        raise Stop("--labels needs both relevant and irrelevant rows, each with a query and an ad.")
     return judged
 
 
 def _split(table: Table, limit: int, unwanted: set[str]) -> tuple[list[Pair], list[Pair]]:
-    """By query, so that the held-out pairs show what carries over to new ones."""
+    """Return pairs to train on and pairs to hold out, split by query so that the score is for new queries."""
     pairs = dict.fromkeys(event.pair for event in islice(table.all(Event), limit))
     sides: tuple[list[Pair], list[Pair]] = [], []
     for pair in pairs:

@@ -13,8 +13,7 @@ from rich.table import Table as Grid
 from streamer.cli.common import Config, create_out, printable, start, stdout, warn
 from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.cli.progress import JobProgress
-from streamer.files.judged import read_judged
-from streamer.files.table import Table
+from streamer.files.table import Table, check_named_columns
 from streamer.llm.prompt import BYTES_PER_TOKEN
 from streamer.settings.sections import Reward
 
@@ -32,7 +31,7 @@ def _part(meaning: str) -> Any:
 @takes_file_options()
 def evaluate(
     judged: Annotated[
-        Path | None, typer.Argument(exists=True, dir_okay=False, help="Pairs that experts have judged.")
+        list[Path] | None, typer.Argument(exists=True, dir_okay=False, help="Files of pairs that experts have judged.")
     ] = None,
     out: Annotated[Path, typer.Option(file_okay=False, help="For the report.")] = Path("streamer-report"),
     compare: Annotated[
@@ -63,18 +62,24 @@ def evaluate(
 ) -> None:
     """Find out how good the labels would be, what they would cost, and which settings to deploy. No Kafka."""
     parts = {"pool": pool, "train": train, "test": test}
-    if any(parts.values()) or trials is not None or epochs > 1 if judged else not all(parts.values()):
+    has_split_options = any(parts.values()) or trials is not None or epochs > 1
+    is_wrong = has_split_options if judged else not all(parts.values())
+    if is_wrong:
         raise typer.BadParameter("give either JUDGED, or all of --pool, --train and --test with their options.")
     settings = start(config).changed(selection={"per_label": per_label}, bandit={"reward": reward, "fit": fit})
     from streamer.evaluation.cases import Split, as_cases, by_query, limited
     from streamer.jobs.evaluate import Evaluation, check_out
+    from streamer.learning.judged import read_judged
 
-    layout, cases = file_options.layout(settings), {}
-    for part, path in {"judged": judged, **parts}.items():
-        if path:
-            labels, notes = read_judged(Table(path, layout), settings.labels.resolve)
-            cases[part] = as_cases(labels, part, settings)
-            warn(notes)
+    layout = file_options.layout(settings)
+    files = {"judged": judged} if judged else {part: [path] for part, path in parts.items() if path}
+    cases = {}
+    for part, paths in files.items():
+        tables = [Table(path, layout, shares_layout=len(paths) > 1) for path in paths]
+        labels, notes = read_judged(tables, settings.labels.resolve)
+        check_named_columns(tables)
+        cases[part] = as_cases(labels, part, settings)
+        warn(notes)
     if judged:
         splits = by_query(cases["judged"], settings.selection.seed)
     else:
@@ -84,14 +89,14 @@ def evaluate(
     if dry_run:
         _show_cost(evaluation, settings.llm.model_name)
         return
-    check_out(out, [judged, *parts.values()])
+    check_out(out, [*(judged or ()), *parts.values()])
     create_out(out)
     with JobProgress() as progress:
         report = asyncio.run(evaluation.write(out, cache or out / "answers.sqlite", progress))
     _show(report, out)
     if judged:
         kept = f"--config={out / 'deploy.toml'}", f"--cache={cache or out / 'answers.sqlite'}"
-        command = ["streamer", "label", "FILE", f"--labels={judged}", "--out=labelled.xlsx", *kept]
+        command = ["streamer", "label", "FILE", *(f"--labels={path}" for path in judged), "--out=labelled.xlsx", *kept]
         command += file_options.as_arguments()
         stdout.print(f"Next: {shlex.join(command)}", soft_wrap=True)
 

@@ -18,7 +18,8 @@ def label(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads.")],
     out: TableOut,
     labels: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="Pairs that experts have judged, to learn from.")
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Pairs that experts have judged, to learn from. Repeatable."),
     ] = None,
     cache: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Where answers are kept.", show_default="beside OUT")
@@ -34,7 +35,7 @@ def label(
 
     layout = file_options.layout(settings)
     with JobProgress() as progress:
-        summary = label_file(settings, file, labels, out, layout, cache, dry_run=dry_run, on_progress=progress)
+        summary = label_file(settings, file, labels or [], out, layout, cache, dry_run=dry_run, on_progress=progress)
     warn(summary.notes)
     if summary.cost:
         stdout.print(f"{counted(summary.rows.total(), 'row')} would take at most {summary.cost}.", soft_wrap=True)

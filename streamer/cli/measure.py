@@ -23,7 +23,8 @@ def measure(
         typer.Argument(exists=True, dir_okay=False, help="The output of `label`.", show_default="labeled-events"),
     ] = None,
     audit: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="Experts' labels for a random sample of its rows.")
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Experts' labels for a random sample of its rows. Repeatable."),
     ] = None,
     by: Annotated[
         str | None, typer.Option(help="A column, or a path in metadata. A date's may end in :day, :week or :month.")
@@ -66,7 +67,7 @@ def measure(
         stdout.print(f"Wrote {rows} to {out}. Have experts fill in `label`, and give it as --audit.", soft_wrap=True)
         return
     if file:
-        population = LabelledFile(settings, file, layout, question).measure(audit)
+        population = LabelledFile(settings, file, layout, question).measure(audit or [])
     else:
         from streamer.operations.measure import measure_deployment
 

@@ -18,9 +18,9 @@ from streamer.engine.local import LocalEngine, event_for
 from streamer.engine.results import Result, as_repeat, result_of
 from streamer.errors import Reject, Stop
 from streamer.files.cells import RecordMaker, UnknownLabel, field_value, pair_of
-from streamer.files.judged import standing
 from streamer.files.layout import Layout, missing_fields
 from streamer.files.rows import is_filled
+from streamer.learning.judged import standing_rows
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS, Pair
 from streamer.settings import load_settings
@@ -74,7 +74,7 @@ class Engine:
                 known = " or ".join(map(repr, dict.fromkeys((*layout.scale.grades, *LABELS))))
                 advice = f"label: it must be {known}" if isinstance(error, UnknownLabel) else error
                 raise Stop(f"nothing was learned, because of row {number}: {advice}") from None
-        self._run(partial(self._engine.learn, standing(labels, "learn")))
+        self._run(partial(self._engine.learn, standing_rows(labels, "learn")))
 
     def label(self, rows: Rows) -> list[Result]:
         """A result for each row, in order. A row that fails has its reason in `error`."""

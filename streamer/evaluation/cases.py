@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from streamer.errors import Stop
-from streamer.files.judged import by_pair
+from streamer.learning.judged import by_pair
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.judges import Vote, resolve, under
 from streamer.records.pairs import JudgedPair, Label, digest, normalise
@@ -42,14 +42,16 @@ class Case(NamedTuple):
 
 
 def as_cases(labels: Iterable[ExpertLabel], part: str, settings: Settings) -> list[Case]:
-    """One for each pair whose judges are not tied.
+    """Return a case for each pair whose judges are not tied.
 
     Ids are replaced, since files often number their rows from 1 each, and one id would hide another.
     """
-    cases, scale = [], settings.scale
-    for number, judged in enumerate(by_pair(labels).values()):
+    cases = []
+    scale = settings.scale
+    for number, judged in enumerate(by_pair(labels)):
         label, grade, reason, source = resolve(judged, settings.labels.resolve, scale)
-        event, votes = dict(judged[-1]) | {"event_id": f"{part}-{number}"}, tuple(under(scale, one) for one in judged)
+        event = dict(judged[-1]) | {"event_id": f"{part}-{number}"}
+        votes = tuple(under(scale, one) for one in judged)
         if label:
             cases.append(Case(Event.model_validate(event), label, source, judged[-1].event_id, grade, reason, votes))
     return cases
@@ -80,7 +82,7 @@ class Split:
 
 
 def by_query(cases: Sequence[Case], seed: int) -> list[Split]:
-    """Each scores on a fifth of the queries, and learns from the rest. A large file needs only one."""
+    """Return splits that each score on a fifth of the queries, and learn from the rest. A large file gets only one."""
     groups = defaultdict(list)
     for case in {case.event.pair.hash: case for case in cases}.values():
         groups[case.query].append(case)
@@ -101,7 +103,7 @@ def by_query(cases: Sequence[Case], seed: int) -> list[Split]:
 
 
 def limited(splits: Sequence[Split], pairs: int | None) -> list[Split]:
-    """The first so many test pairs, in as few splits as hold them."""
+    """Return the first so many test pairs, in as few splits as hold them."""
     kept: list[Split] = []
     for split in splits:
         if room := len(split.test) if pairs is None else pairs - sum(len(one.test) for one in kept):

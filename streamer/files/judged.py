@@ -1,37 +1,23 @@
-"""Reads judged pairs to learn from or to score on."""
+"""Reads a file of experts' labels, and notices where its judges differ."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from itertools import count
-from operator import itemgetter
-from typing import NamedTuple
 
 from streamer.errors import Stop, counted
 from streamer.files.table import Table
 from streamer.records.events import ExpertLabel
 from streamer.records.judges import Resolve
 
-_EARLIEST = datetime.min.replace(tzinfo=UTC)
 
-
-class Judged(NamedTuple):
-    labels: list[ExpertLabel]  # each source's, oldest first. Each has a pair and a label
-    notes: list[str]
-
-
-def read_judged(table: Table, rule: Resolve) -> Judged:
+def read_labels(table: Table) -> tuple[list[ExpertLabel], list[str]]:
+    """Return a file's labels in its order, and notes on what was passed over. Raises Stop if it has no label."""
     unlabelled = count()
-    labels = standing(list(table.all(ExpertLabel, lambda: next(unlabelled))), str(table.path))
+    labels = list(table.all(ExpertLabel, lambda: next(unlabelled)))
     if not labels:
         raise Stop(f"{table.path} has no labelled pairs.")
     notes = table.notes
     if passed := next(unlabelled):
         notes.append(f"{table.path}: passed over {counted(passed, 'row')} with no label.")
-    disputes = Disputes()
-    for label in labels:
-        disputes.add(label.pair.hash if label.pair else "", label)
-    return Judged(labels, notes + disputes.notes(rule))
+    return labels, notes
 
 
 class Disputes:
@@ -54,35 +40,3 @@ class Disputes:
         return [
             f'Judges differ on {pairs}, and the latest label wins. Set labels.resolve = "vote" for the majority\'s.'
         ]
-
-
-def by_pair(labels: Iterable[ExpertLabel]) -> dict[str, list[ExpertLabel]]:
-    """Each pair's labels, one for each source, oldest first."""
-    pairs: dict[str, dict[str | None, ExpertLabel]] = defaultdict(dict)
-    for label in labels:
-        if label.pair:
-            pairs[label.pair.hash].pop(label.source, None)
-            pairs[label.pair.hash][label.source] = label
-    return {key: list(sources.values()) for key, sources in pairs.items()}
-
-
-def standing(labels: Sequence[ExpertLabel], origin: str) -> list[ExpertLabel]:
-    """A source's later label for an event replaces its earlier one, and a retraction all of them.
-
-    Files reuse ids, so one id with another pair is another event.
-    """
-    if all(label.labeled_at for label in labels):
-        labels = sorted(labels, key=lambda label: label.labeled_at or _EARLIEST)
-    events: dict[str, dict[str, dict[int, ExpertLabel]]] = defaultdict(dict)  # by id, pair and place
-    for place, label in enumerate(labels):
-        pairs = events[label.event_id]
-        if not (label.pair or pairs or not label.label):
-            raise Stop(f"{origin}: the row for '{label.event_id}' has no query and ad. Every row needs its pair.")
-        for key in [label.pair.hash] if label.pair else list(pairs):
-            earlier = pairs.get(key, {})
-            texts = label if label.pair else next(iter(earlier.values()))
-            whole = label if label.pair else ExpertLabel(**dict(label) | {"query": texts.query, "ad": texts.ad})
-            pairs[key] = {at: one for at, one in earlier.items() if label.label and one.source != label.source}
-            pairs[key][place] = whole
-    kept = (item for pairs in events.values() for found in pairs.values() for item in found.items())
-    return [label for _, label in sorted(kept, key=itemgetter(0)) if label.label]

@@ -1,7 +1,7 @@
 """Reads the rows of a file as events, expert labels or bare pairs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -210,3 +210,10 @@ class Table:
             self.total_lines.append(raw.line)
             return Row(raw, {}, None, is_total=True)
         return Row(raw, fields, raw.problem, judges=judges)
+
+
+def check_named_columns(tables: Sequence[Table]) -> None:
+    """Raise Stop if --column names a column that none of these tables has. They must have been read."""
+    if absent := set.intersection(*(table.absent_columns for table in tables)):
+        names = " nor ".join(str(table.path) for table in tables)
+        raise Stop(f"--column: neither {names} has a column '{min(absent)}'.")

@@ -21,10 +21,10 @@ from streamer.engine.results import Result, Results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
 from streamer.files.columns import Columns
-from streamer.files.judged import Judged, read_judged
 from streamer.files.layout import Layout
-from streamer.files.table import Row, Table
+from streamer.files.table import Row, Table, check_named_columns
 from streamer.files.writing import OWN_PREFIX, check_writable, write_table
+from streamer.learning.judged import Judged, read_judged
 from streamer.llm.cost import Cost, estimate
 from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
@@ -47,7 +47,7 @@ class Summary:
 def label_file(
     settings: Settings,
     file: Path,
-    labels: Path | None,
+    labels: Sequence[Path],
     out: Path,
     layout: Layout,
     cache: Path | None = None,
@@ -56,13 +56,13 @@ def label_file(
     on_progress: OnBilledProgress = lambda *_: None,
 ) -> Summary:
     check_writable(out)
-    if out.exists() and any(path and out.samefile(path) for path in (file, labels)):
+    if out.exists() and any(out.samefile(path) for path in (file, *labels)):
         raise Stop(f"--out {out} would overwrite an input. Choose another name.")
     table = Table(file, layout, shares_layout=bool(labels))
-    judged_table = Table(labels, layout, shares_layout=True) if labels else None
+    judged_tables = [Table(path, layout, shares_layout=True) for path in labels]
     judged, notes = (
-        read_judged(judged_table, settings.labels.resolve)
-        if judged_table
+        read_judged(judged_tables, settings.labels.resolve)
+        if judged_tables
         else Judged([], ["With no --labels, the LLM is on its own."])
     )
     store = cache or out.with_suffix(".answers.sqlite")
@@ -78,8 +78,7 @@ def label_file(
             )
             job.read()
             check_writable(out, job.rows)
-            if judged_table and (absent := table.absent_columns & judged_table.absent_columns):
-                raise Stop(f"--column: neither {file} nor {labels} has a column '{min(absent)}'.")
+            check_named_columns([table, *judged_tables])
             if dry_run:
                 cost = job.cost()
                 return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=cost)

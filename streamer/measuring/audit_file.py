@@ -1,15 +1,19 @@
 """Experts' labels for a sample of a file's rows: the sheet that is drawn for them, and what comes back."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+from more_itertools import consume
 
 from streamer.errors import Stop
 from streamer.files.cells import field_value
 from streamer.files.rows import is_filled
-from streamer.files.table import Table
+from streamer.files.table import Row, Table
+from streamer.learning.standing import standing_places
 from streamer.records.events import ExpertLabel
 from streamer.records.judges import resolve
-from streamer.records.pairs import Pair
+from streamer.records.pairs import Pair, digest, normalise
 from streamer.settings import Settings
 
 # A drawn sheet's own columns.
@@ -32,28 +36,46 @@ class Audit(NamedTuple):
         return int(text)
 
 
-def read_audits(table: Table, settings: Settings) -> tuple[list[Audit], int]:
-    """And how many were not answered, or are tied.
+class _Answer(NamedTuple):
+    key: str  # the same for all the answers about one sampled row
+    label: ExpertLabel | None  # None if it was left blank
+    row: Row
 
-    Judges who share an id, or with no id a text, make one audit. The same text again from the same judge is another.
-    """
-    unanswered: list[None] = []
-    labels = list(table.all(ExpertLabel, lambda: unanswered.append(None)))
-    rows = {row.raw.line: row for row in table.rows(labelled=True)}
-    lines = (line for line, record in table.records(ExpertLabel) if isinstance(record, ExpertLabel))
-    groups: dict[object, dict[str | None, tuple[ExpertLabel, int]]] = defaultdict(dict)
-    repeats: Counter[object] = Counter()
-    for label, line in zip(labels, lines, strict=True):
-        key: object = label.event_id, label.pair and label.pair.hash, rows[line].raw.cells.get(LINE)
-        if "event_id" not in rows[line].fields:
-            repeats[key, label.source] += 1
-            key = key, repeats[key, label.source]
-        groups[key].pop(label.source, None)
-        groups[key][label.source] = label, line
+
+def read_audits(tables: Sequence[Table], settings: Settings) -> tuple[list[Audit], int]:
+    """Return the audits in these files, and how many more were not answered, or are tied."""
+    answers = [answer for table in tables for answer in _answers(table)]
+    given = [(answer.key, answer.label, answer.row) for answer in answers if answer.label]
     audits = []
-    for judged in groups.values():
-        label, line = next(iter(judged.values()))
-        if side := resolve([one for one, _ in judged.values()], settings.labels.resolve, settings.scale).label:
-            event_id = label.event_id if "event_id" in rows[line].fields else None
-            audits.append(Audit(side == "irrelevant", event_id, label.pair, dict(rows[line].raw.cells)))
-    return audits, len(unanswered) + len(groups) - len(audits)
+    for places in standing_places([label for _, label, _ in given], [key for key, _, _ in given]).values():
+        side = resolve([given[place][1] for place in places], settings.labels.resolve, settings.scale).label
+        if side:
+            _, label, row = given[places[0]]
+            event_id = label.event_id if "event_id" in row.fields else None
+            audits.append(Audit(side == "irrelevant", event_id, label.pair, dict(row.raw.cells)))
+    return audits, len({answer.key for answer in answers}) - len(audits)
+
+
+def _answers(table: Table) -> Iterator[_Answer]:
+    """Yield each judge's answer to each row.
+
+    Judges meet on a drawn sheet's line, or else on an id, or else on a text, also across files. With no id, the same
+    text again from the same judge in the same file is another audit.
+    """
+    consume(table.all(ExpertLabel, lambda: None))  # This stops at bad rows.
+    rows = {row.raw.line: row for row in table.rows(labelled=True)}
+    repeats: Counter[object] = Counter()
+    for line, record in table.records(ExpertLabel):
+        row = rows[line]
+        label = record if isinstance(record, ExpertLabel) else None
+        key: object
+        if is_filled(row.raw.cells.get(LINE)):
+            key = field_value(LINE, [row.raw.cells[LINE]]), normalise(str(row.fields.get("query")))
+        elif not label:
+            key = table.path, line
+        else:
+            key = label.event_id, label.pair and label.pair.hash
+            if "event_id" not in row.fields:
+                repeats[key, label.source] += 1
+                key = key, repeats[key, label.source]
+        yield _Answer(digest(str(key)), label, row)

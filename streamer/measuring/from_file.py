@@ -31,12 +31,11 @@ class LabelledFile:
         self._settings, self._table = settings, Table(path, layout, shares_layout=True)
         self.population = Population(question)
 
-    def measure(self, audit_path: Path | None) -> Population:
-        population, audits = self.population, list[Audit]()
-        if audit_path:
-            table = Table(audit_path, self._table.layout, shares_layout=True)
-            audits, population.unanswered = read_audits(table, self._settings)
-            self._check_design(audits)
+    def measure(self, audit_paths: Sequence[Path]) -> Population:
+        population = self.population
+        tables = [Table(path, self._table.layout, shares_layout=True) for path in audit_paths]
+        audits, population.unanswered = read_audits(tables, self._settings)
+        self._check_design(audits)
         matcher = Matcher(self._table, audits)
         for raw in self._rows():
             if audits:
@@ -48,9 +47,7 @@ class LabelledFile:
             else:
                 population.audit(row, audit.irrelevant, audit.number(DRAWS) or 1)
         if audits and unmatched == len(audits):
-            raise Stop(
-                f"no row of {audit_path} has the id, or the query and ad, of a labelled row of {self._table.path}."
-            )
+            raise Stop(f"no row of --audit has the id, or the query and ad, of a labelled row of {self._table.path}.")
         if unmatched:
             population.notes.append(f"Left out {counted(unmatched, 'audit')} that matched no labelled row.")
         return population
@@ -136,6 +133,8 @@ class LabelledFile:
         drawn_by = {str(name).strip() for audit in audits if is_filled(name := audit.cells.get(DRAWN_BY))}
         if drawn_by - {self.population.question.weight}:
             raise Stop(f"the audit was drawn in proportion to {min(drawn_by)}, so give --weight '{min(drawn_by)}'.")
+        if drawn_by and not all(is_filled(audit.cells.get(DRAWN_BY)) for audit in audits):
+            raise Stop(f"only some audits were drawn in proportion to {min(drawn_by)}. Give those, or the others.")
         self.population.is_drawn_by_weight = bool(drawn_by)
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from streamer.errors import Stop
-from streamer.files.judged import read_judged
 from streamer.files.layout import Layout
 from streamer.files.table import Table
+from streamer.learning.judged import read_judged
 from streamer.records.events import ExpertLabel
 from streamer.records.scale import Scale
 from tests.support.fakes import DIGITS, ESCI, read_csv
@@ -71,7 +71,7 @@ def test_a_pairs_labels_under_several_ids_stay_in_order(tmp_path):
     (path := tmp_path / "labels.csv").write_text(
         "event_id,query,title,label,source\n1,q,a,relevant,a\n2,q,a,relevant,b\n1,q,a,irrelevant,c\n"
     )
-    assert [one.source for one in read_judged(Table(path, Layout()), "latest").labels] == ["a", "b", "c"]
+    assert [one.source for one in read_judged([Table(path, Layout())], "latest").labels] == ["a", "b", "c"]
 
 
 def test_judges_by_column():
@@ -91,7 +91,7 @@ def test_judges_by_column():
 def test_judges_by_row(offline, monkeypatch, rule, label):
     monkeypatch.setenv("STREAMER_LABELS__RESOLVE", rule)
     path = CASES / "judges-by-row.csv"
-    assert len(read_judged(Table(path, Layout()), rule).labels) == 3
+    assert len(read_judged([Table(path, Layout())], rule).labels) == 3
     for command in (("label", path, "--labels", path, "--out", "out.csv"), ("send", "labels", path, "--dry-run")):
         assert ("labels.resolve" in offline(*command)) == (rule == "latest")
     assert {row["streamer_label"] for row in read_csv("out.csv")} == {label}

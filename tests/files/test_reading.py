@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from streamer.cli.file_options import FileOptions
 from streamer.errors import Reject, Stop
-from streamer.files.judged import read_judged
 from streamer.files.layout import Layout
 from streamer.files.table import Table
+from streamer.learning.judged import read_judged
 from streamer.llm.prompt import wording_for
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.markup import without_markup
@@ -249,7 +249,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
 
 def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_over_aloud(table):
     text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
-    labels, (note,) = read_judged(table(text), "latest")
+    labels, (note,) = read_judged([table(text)], "latest")
     assert ([(one.ad.title, one.label) for one in labels], "1 row " in note) == (
         [("b", "relevant"), ("a", "irrelevant")],
         True,
