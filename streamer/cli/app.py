@@ -2,11 +2,12 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections import Counter
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from streamer.cli import (
     adapt,
@@ -28,8 +29,23 @@ from streamer.cli import (
 )
 from streamer.cli.common import fail
 from streamer.cli.demo.command import demo
+from streamer.cli.file_options import Command
 from streamer.errors import Stop
 from streamer.kafka.errors import Reconnect, Redo, RegistryDown, RequestFailed
+
+
+class _Command(TyperCommand):
+    """A command that refuses a second value for an option that takes one. Typer would keep the last, in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption):
+                is_plain_flag = option.is_flag and not option.secondary_opts
+                if not (option.multiple or is_plain_flag):
+                    raise typer.BadParameter("give it only once.", ctx, option)
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Label query-ad pairs with an LLM, from a file or from Kafka, and learn from expert labels.",
@@ -37,17 +53,32 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-PANELS: dict[str, list[Callable[..., None]]] = {
-    "On files": [evaluate.evaluate, label.label, measure.measure],
-    "Run": [demo, broker.broker, check.check, run.run, tail.tail],
-    "Operate": [status.status, explain.explain, redrive.redrive, retract.retract],
-    "Improve": [review.review, adapt.adapt_encoder, migrate.migrate],
-}
-for panel, commands in PANELS.items():
+
+
+def _add(commands: list[Command], panel: str | None, parent: typer.Typer = app) -> None:
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(send.app, name="send", rich_help_panel="Run")
-app.add_typer(export.app, name="export", rich_help_panel="Improve")
+        parent.command(cls=_Command, rich_help_panel=panel)(command)
+
+
+def _add_group(name: str, commands: list[Command], panel: str, purpose: str) -> None:
+    group = typer.Typer(help=purpose, no_args_is_help=True)
+    _add(commands, None, group)
+    app.add_typer(group, name=name, rich_help_panel=panel)
+
+
+_add([evaluate.evaluate, label.label, measure.measure], "On files")
+_add([demo, broker.broker, check.check, run.run, tail.tail], "Run")
+_add([status.status, explain.explain, redrive.redrive, retract.retract], "Operate")
+_add([review.review, adapt.adapt_encoder, migrate.migrate], "Improve")
+_add_group(
+    "send", [send.events, send.labels], "Run", "Produce a CSV, TSV, Excel, JSON or Parquet file to an input topic."
+)
+_add_group(
+    "export",
+    [export.labels, export.decisions, export.student],
+    "Improve",
+    "Take what the product has learned elsewhere.",
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -64,7 +95,6 @@ def _options(
 
 
 def main() -> None:
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack the script of a user's text
     try:

@@ -9,21 +9,17 @@ from streamer.cli.common import Config, Since, TableOut, Until, start, stdout
 from streamer.errors import counted
 from streamer.records.period import Period
 
-app = typer.Typer(help="Take what the product has learned elsewhere.", no_args_is_help=True)
 
-
-@app.command()
 def labels(out: TableOut, since: Since = None, until: Until = None, config: Config = None) -> None:
     """Write every judge's standing label, by labeled_at. Sent to a new deployment, they give the same pool."""
     settings = start(config)
     from streamer.operations.export import export_labels
+    from streamer.stores import store_for
 
-    stdout.print(
-        f"Wrote {counted(export_labels(settings, out, Period.of(since, until)), 'label')} to {out}.", soft_wrap=True
-    )
+    written = export_labels(store_for(settings), settings.scale, out, Period.of(since, until))
+    stdout.print(f"Wrote {counted(written, 'label')} to {out}.", soft_wrap=True)
 
 
-@app.command()
 def decisions(out: TableOut, since: Since = None, until: Until = None, config: Config = None) -> None:
     """Write the labelled events, by decided_at."""
     settings = start(config)
@@ -34,7 +30,6 @@ def decisions(out: TableOut, since: Since = None, until: Until = None, config: C
     stdout.print(f"Wrote {counted(written, 'decision')} to {out}.", soft_wrap=True)
 
 
-@app.command()
 def student(
     out: Annotated[Path, typer.Option(file_okay=False, help="A new folder.")],
     cache: Annotated[

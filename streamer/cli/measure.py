@@ -69,9 +69,10 @@ def measure(
     if file:
         population = LabelledFile(settings, file, layout, question).measure(audit or [])
     else:
-        from streamer.operations.measure import measure_deployment
+        from streamer.operations.measure import measure_store
+        from streamer.stores import store_for
 
-        population = measure_deployment(settings, question, Period.of(since, until))
+        population = measure_store(store_for(settings), settings, question, Period.of(since, until))
     figures = population.figures()
     warn(population.notes)
     if out:

@@ -9,7 +9,7 @@ from streamer.cli.common import Config, start, stderr, stdout
 
 
 def migrate(
-    from_topic: Annotated[str | None, typer.Option(help="The log to copy.", show_default="the newest")] = None,
+    from_topic: Annotated[str | None, typer.Option(help="The log to copy.", show_default="the one in use")] = None,
     config: Config = None,
 ) -> None:
     """Re-embed the model's log for the embedder in the settings, keeping every label and reward."""

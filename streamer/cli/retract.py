@@ -23,8 +23,9 @@ def retract(
         raise Stop("say which labels to retract, with --id, --source, --since or --until.")
     settings = start(config)
     from streamer.operations.retract import retract
+    from streamer.stores import store_for
 
-    facts = retract(settings, ids or (), source, Period.of(since, until), dry_run=dry_run)
+    facts = retract(store_for(settings), ids or (), source, Period.of(since, until), dry_run=dry_run)
     if json:
         print_json(facts)
         return

@@ -33,11 +33,14 @@ def review(
     settings = start(config)
     from streamer.operations.review.server import review_server
     from streamer.operations.review.sheet import write_sheet
+    from streamer.stores import store_for
 
+    store = store_for(settings)
     if out:
-        written = counted(write_sheet(settings, out, judge), "open request")
+        written = counted(write_sheet(store, settings, out, judge), "open request")
         stdout.print(f"Wrote {written} to {out}. Fill in `label`, and run: streamer send labels {out}", soft_wrap=True)
         return
-    with review_server(settings, judge or getpass.getuser(), port, token) as server, suppress(KeyboardInterrupt):
+    judge = judge or getpass.getuser()
+    with review_server(store, settings, judge, port, token) as server, suppress(KeyboardInterrupt):
         stdout.print(f"Open {server.url}\nEach answer is saved at once. Ctrl-C stops the page.", soft_wrap=True)
         server.serve_forever()

@@ -1,8 +1,11 @@
 """`streamer send events` and `streamer send labels`"""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -13,35 +16,37 @@ from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, Unlabelled
 from streamer.files.judged import Disputes
 from streamer.files.table import REVIEW_COLUMN, Table
-from streamer.kafka.sender import Sender
-from streamer.kafka.topics import Topics
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.parsing import encode
-from streamer.settings import Settings
 
-app = typer.Typer(help="Produce a CSV, TSV, Excel, JSON or Parquet file to an input topic.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from streamer.operations.send import Sent
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the records as JSON Lines, and send nothing.")]
 
 
-@app.command()
 @takes_file_options(without=("label_value", "date_format"))
-def events(
-    file: File,
-    *,
-    file_options: FileOptions,
-    dry_run: DryRun = False,
-    config: Config = None,
-) -> None:
+def events(file: File, *, file_options: FileOptions, dry_run: DryRun = False, config: Config = None) -> None:
     """Send query-ad pairs to be labelled."""
     settings = start(config)
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
-    _send(Event, Table(file, file_options.layout(settings)), settings, dry_run)
+    table = Table(file, file_options.layout(settings))
+    counts: Counter[str] = Counter()
+    found = (event for _, event in _good_rows(Event, table, counts, dry_run))
+    if dry_run:
+        for event in found:
+            print_bytes(encode(event))
+        stderr.print(f"Read {counts['good']:,} rows.")
+    else:
+        from streamer.operations.send import send_events
+
+        send_events(settings, found)
+        stderr.print(f"Sent {counted(counts['good'], 'event')}.")
+    _report_rows(counts, table)
 
 
-@app.command()
 @takes_file_options()
 def labels(
     file: File,
@@ -50,61 +55,83 @@ def labels(
     id_only: Annotated[
         bool, typer.Option("--id-only", help="Leave out the pairs: take them from the decisions.")
     ] = False,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Also send rows that were sent before, to undo what has replaced them.")
+    ] = False,
     dry_run: DryRun = False,
     config: Config = None,
 ) -> None:
     """Send expert labels. Rows with a query and an ad join the pool even if they were never events."""
     settings = start(config)
-    layout = file_options.layout(settings)
-    _send(ExpertLabel, Table(file, layout), settings, dry_run, {"query", "ad"} if id_only else set())
-
-
-def _send(kind: type[Input], table: Table, settings: Settings, dry_run: bool, without: set[str] | None = None) -> None:
-    sender = None
-    if not dry_run:
-        topics = Topics(settings)
-        topic = topics.events if kind is Event else topics.labels
-        topics.ensure(topic)
-        sender = Sender(topics.kafka, topic.name)
+    table = Table(file, file_options.layout(settings))
     counts: Counter[str] = Counter()
     disputes = Disputes()
-    columns = TextColumn("Sending"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
-    with Progress(*columns, console=stderr, transient=True, disable=dry_run or not stderr.is_terminal) as bar:
+    found = []
+    for line, label in _good_rows(ExpertLabel, table, counts, dry_run):
+        disputes.add(label.event_id, label)
+        found.append((line, ExpertLabel(**dict(label) | {"query": None, "ad": None}) if id_only else label))
+    if dry_run:
+        for _, label in found:
+            print_bytes(encode(label))
+        stderr.print(f"Read {counts['good']:,} rows.")
+    else:
+        from streamer.operations.send import LabelRow, send_labels
+        from streamer.stores import store_for
+
+        requested = _requested_ms(table) if table.is_review_sheet else {}
+        rows = [LabelRow(label, requested.get(line, 0)) for line, label in found]
+        with stderr.status("Sending"):
+            sent = send_labels(store_for(settings), settings.scale, rows, restore=restore)
+        _report_labels(sent, table)
+    warn(disputes.notes(settings.labels.resolve))
+    _report_rows(counts, table)
+
+
+def _good_rows(kind: type[Input], table: Table, counts: Counter[str], quiet: bool) -> Iterator[tuple[int, Input]]:
+    """Yield each good row's line and record. It prints the bad rows, and counts all as `good`, `bad` or `blank`."""
+    columns = TextColumn("Reading"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
+    with Progress(*columns, console=stderr, transient=True, disable=quiet or not stderr.is_terminal) as bar:
         for line, record in bar.track(table.records(kind), total=table.estimate_rows()):
             if isinstance(record, Unlabelled) and (table.is_review_sheet or table.layout.has_judges):
                 counts["blank"] += 1
-                continue
-            if isinstance(record, Reject):
+            elif isinstance(record, Reject):
                 counts["bad"] += 1
                 stderr.print(printable(f"{table.path}:{line}: {record}"))
-                continue
-            counts["good"] += 1
-            if isinstance(record, ExpertLabel):
-                counts["undated"] += not (record.labeled_at or table.is_review_sheet)
-                disputes.add(record.event_id, record)
-            if sender:
-                sender.send(record.event_id, encode(record, without))
             else:
-                print_bytes(encode(record, without))
-        if sender:
-            sender.flush()
-    warn(disputes.notes(settings.labels.resolve))
-    _report(counts, table, f"Sent {counts['good']:,} to {topic.name}" if sender else f"Read {counts['good']:,} rows")
+                counts["good"] += 1
+                yield line, record
 
 
-def _report(counts: Counter[str], table: Table, summary: str) -> None:
-    stderr.print(f"{summary}.")
+def _requested_ms(sheet: Table) -> dict[int, int]:
+    """Return when each line's review was requested. A time that a spreadsheet has rewritten is left out."""
+    times = {}
+    for raw in sheet.raw_rows(labelled=True):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(str(raw.cells.get(REVIEW_COLUMN)))
+            if moment.tzinfo is UTC:
+                times[raw.line] = round(1000 * moment.timestamp())
+    return times
+
+
+def _report_labels(sent: "Sent", table: Table) -> None:
+    stderr.print(f"Sent {counted(len(sent.labels), 'label')}.")
+    if sent.passed_over:
+        stderr.print(f"Passed over {counted(sent.passed_over, 'row')} that had been sent before.")
+    if sent.overruled:
+        warn([f"Corrections or retractions have replaced {sent.overruled:,} of those. --restore would undo that."])
+    if sent.unchecked:
+        warn([f"The rows were not compared with earlier labels: {sent.unchecked}"])
+    undated = sum(not label.labeled_at for label in sent.labels)
+    if undated and not table.is_review_sheet:
+        stderr.print(f"Took {counted(undated, 'undated row')} (no labeled_at) as labelled now.")
+
+
+def _report_rows(counts: Counter[str], table: Table) -> None:
     warn(table.notes)
     if counts["blank"]:
         stderr.print(f"Passed over {counted(counts['blank'], 'row')} with no label.")
     if ignored := sorted(table.ignored_columns - {REVIEW_COLUMN}):
         stderr.print(printable(f"Ignored columns: {', '.join(ignored[:20])}. Use one with --column FIELD=COLUMN."))
-    if counts["undated"]:
-        stderr.print(
-            f"warning: {counts['undated']:,} undated rows (no labeled_at) count as labelled now, so they override "
-            "earlier corrections and retractions of the same events.",
-            style="yellow",
-        )
     if counts["bad"]:
         raise Stop(f"did not send {counted(counts['bad'], 'bad row')}, listed above. Fix and send only those.")
     if not counts["good"] and not counts["blank"]:

@@ -22,5 +22,10 @@ def log_of(topics: Topics, generation: str) -> Topic:
     return log_copy(topics, generation) if generation in log_index(topics).read() else topics.log
 
 
-def newest_log(topics: Topics) -> Topic:
-    return next((log_copy(topics, generation) for generation in reversed(log_index(topics).read())), topics.log)
+def log_in_use(topics: Topics) -> Topic:
+    """Return the log of the learner that published its figures last. A copy is not in use until a learner takes it up.
+
+    A new learner publishes within seconds. Until then the former log, with the labels after it, gives the same labels.
+    """
+    figures = KeyValueTopic(topics, topics.summary).read().get("model", {})
+    return log_of(topics, figures.get("generation", ""))

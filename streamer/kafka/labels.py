@@ -1,15 +1,14 @@
 """Reads experts' labels from their topics."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain
-from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from streamer.errors import Reject, Stop
+from streamer.errors import Reject
 from streamer.kafka.bookmarks import Bookmarks
-from streamer.kafka.dead_letters import fact, source_of
+from streamer.kafka.dead_letters import fact, first_sendings, noted_sending, source_of
 from streamer.kafka.inputs import Inputs
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topics import Topics
@@ -18,8 +17,8 @@ from streamer.learning.join import version_of
 from streamer.learning.judging import Versioned
 from streamer.learning.updates import Version
 from streamer.records.events import ExpertLabel
+from streamer.records.parsing import parse
 
-T = TypeVar("T")
 Offsets = dict[str, dict[int, int]]  # by topic and partition
 
 
@@ -37,14 +36,21 @@ def parse_labels(records: Iterable[Incoming], inputs: Inputs) -> Parsed:
     for record in records:
         try:
             if label := inputs.label(record):
-                parsed.labels[version_of(label, record.timestamp_ms, record.partition, record.offset)] = label, record
+                parsed.labels[_version(label, record)] = label, record
         except Reject as error:
             parsed.rejected.append((record, error))
     return parsed
 
 
+def _version(label: ExpertLabel, record: Incoming) -> Version:
+    """Return the version that the label had when it was first sent, even if this is a redriven copy. Raises Reject."""
+    own = version_of(label, record.timestamp_ms, record.partition, record.offset)
+    first = noted_sending(record)
+    return Version(own.labeled_at_us, *first).no_later_than_sent() if first else own
+
+
 class LabelReader:
-    """Of `expert-labels` and `input.label_topic` together. It joins no group, and starts from a group's offsets."""
+    """Reads `expert-labels` and `input.label_topic` together, from a group's offsets. It does not join the group."""
 
     def __init__(self, topics: Topics, group: str, stack: ExitStack, *, resume: bool = True) -> None:
         self._topics = topics
@@ -56,23 +62,21 @@ class LabelReader:
         )
 
     def read(self, limit: int, wait: float) -> list[Incoming]:
-        """From one topic. They take turns."""
+        """Return records of one topic. The topics take turns."""
         for _ in range(len(self._readers)):
             self._readers.rotate()
             if records := list(self._readers[0].read(limit, wait)):
                 return records
         return []
 
-    def read_to_end(self) -> Iterator[tuple[Version, ExpertLabel, Incoming]]:
-        """The valid ones. It can be called again, for those that have come since."""
+    def read_to_end(self) -> Iterator[Versioned]:
+        """Yield the valid labels. It can be called again, for those that have come since."""
         ends = label_ends(self._topics)
         for record in chain.from_iterable(reader.read_past(ends[reader.topic]) for reader in self._readers):
-            yield from (
-                (version, *found) for version, found in parse_labels([record], self._topics.inputs).labels.items()
-            )
+            yield from parse_labels([record], self._topics.inputs).versioned
 
     def behind(self, ends: Offsets) -> int:
-        """For any thread."""
+        """Count the records that are left before these ends. Any thread may call it."""
         return unread(ends, {reader.topic: reader.positions for reader in list(self._readers)})
 
     def progress(self) -> Progress:
@@ -106,35 +110,26 @@ def unread(ends: Offsets, positions: Offsets) -> int:
     return sum(max(0, end - positions[topic].get(p, 0)) for topic, parts in ends.items() for p, end in parts.items())
 
 
-def labels_in_order(topics: Topics, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[ExpertLabel]:
-    """Those of the wanted events that the learner accepts: dated, without their pairs, and the winners last."""
-    refused = _ambiguous(topics)
-    with ExitStack() as stack:
-        labels = [
-            (version, label.event_id, label.label, label.grade, label.source, label.withdraw)
-            for version, label, record in LabelReader(topics, "labels", stack, resume=False).read_to_end()
-            if wanted(label.event_id) and record[:3] not in refused
-        ]
-    for version, *values in sorted(labels, key=itemgetter(0)):
-        fields = dict(zip(("event_id", "label", "grade", "source", "withdraw"), values, strict=True))
-        yield ExpertLabel(**fields, labeled_at=version.labeled_at)
+def sent_labels(topics: Topics) -> Iterator[Versioned]:
+    """Yield those records of `expert-labels` that are labels as the commands write them. No setting affects that."""
+    if topics.labels.name not in topics.existing():
+        return
+    with topics.reading(topics.labels, "labels") as reader:
+        for record in reader.read_to(topics.ends(topics.labels)):
+            with suppress(Reject):
+                label = parse(ExpertLabel, record.value)
+                yield label, _version(label, record)
 
 
-def keep_standing(sources: dict[str | None, T], label: ExpertLabel, value: T) -> None:
-    """Brings an event's labels by source, oldest first, up to date with its next label."""
-    sources.pop(label.source, None)
-    if label.label:
-        sources[label.source] = value
-    elif not label.withdraw:
-        sources.clear()
-
-
-def _ambiguous(topics: Topics) -> set[tuple[str, int, int]]:
-    """The places of labels that look valid, and that the learner found ambiguous. Empty without the ACL."""
-    with suppress(Stop), topics.reading(topics.dead_letters, "labels") as reader:
-        return {
-            source
-            for letter in reader.read_to(topics.ends(topics.dead_letters))
-            if fact(letter, "reason") == "ambiguous_id" and (source := source_of(letter))
-        }
-    return set()
+def refused_labels(topics: Topics) -> Iterator[Versioned]:
+    """Yield the dead letters that are valid labels under today's settings, with the versions that a redrive gives."""
+    label_topics = {topic.name for topic in topics.label_sources}
+    letters = []
+    with topics.reading(topics.dead_letters, "labels") as reader:
+        for letter in reader.read_to(topics.ends(topics.dead_letters)):
+            source = source_of(letter)
+            if source and source[0] in label_topics and fact(letter, "reason") != "ambiguous_id":
+                letters.append(letter)
+    for letter, sending in zip(letters, first_sendings(topics, letters), strict=True):
+        redriven = letter._replace(topic=fact(letter, "source.topic"), headers=[*letter.headers, sending.header])
+        yield from parse_labels([redriven], topics.inputs).versioned

@@ -13,7 +13,7 @@ from streamer.errors import Reject, Stop, counted
 from streamer.kafka.backlog import backlog_in_words, cost_of_events, first_positions, latest_records, unlabelled
 from streamer.kafka.broker_view import Topic, absence_of
 from streamer.kafka.errors import Reconnect, RequestFailed
-from streamer.kafka.generations import newest_log
+from streamer.kafka.generations import log_in_use
 from streamer.kafka.positions import labelers_positions
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topic_checks import EXPIRES, MISSING, expiring, topic_warnings
@@ -70,7 +70,7 @@ class Check:
 
     def _topic_settings(self) -> Said:
         topics, existing = self._topics, self._topics.existing()
-        warnings = [one for one in topic_warnings(topics, self._settings, newest_log(topics)) if MISSING not in one]
+        warnings = [one for one in topic_warnings(topics, self._settings, log_in_use(topics)) if MISSING not in one]
         mendable = tuple(
             f"{one.name} {EXPIRES}" for one in expiring(topics) if not topics.reconfigure(one, dry_run=True)
         )

@@ -25,7 +25,7 @@ from streamer.records.decisions import Decision
 from streamer.records.events import Event
 from streamer.records.parsing import validate
 from streamer.settings import Settings
-from streamer.stores import Store
+from streamer.stores.interface import Store
 
 
 def explain(store: Store, settings: Settings, event_id: str | None, pair: Mapping[str, Any]) -> dict[str, Any]:

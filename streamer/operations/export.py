@@ -1,23 +1,19 @@
 """Writes a deployment's labels or decisions as a table that the commands can read back."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from streamer.files.columns import Columns
 from streamer.files.writing import check_writable, write_table
-from streamer.kafka.generations import newest_log
-from streamer.kafka.topics import Topics
-from streamer.learning.judging import resolved
-from streamer.learning.updates import Update, Version, read_update
+from streamer.learning.updates import Judgment, Update
 from streamer.records.decisions import Decision
 from streamer.records.events import Event
 from streamer.records.judges import under
 from streamer.records.period import Period
-from streamer.settings import Settings
-from streamer.stores import Store
+from streamer.records.scale import Scale
+from streamer.stores.interface import Store, standing_in
 
 EVENT_COLUMNS = ("event_id", "query", "title", "description", "keywords", "ad_id", "url", "locale")
 _LABEL_COLUMNS = ("event_id", "query", "title", "label", "grade", "reason", "source", "labeled_at")
@@ -26,17 +22,13 @@ _OF_THE_LLM = ("model", "label", "grade", "probability", "reason")
 _KINDS: dict[str, type] = {"probability": float, "llm_probability": float, "calibrated": bool}
 
 
-def export_labels(settings: Settings, out: Path, period: Period) -> int:
-    """Each source's standing label, oldest first. They come from the log, which has the pairs of those sent by id."""
+def export_labels(store: Store, scale: Scale, out: Path, period: Period) -> int:
+    """Write each source's standing label, oldest first. Return how many there were."""
     check_writable(out)
-    topics, rows = Topics(settings), {}
-    with topics.reading(log := newest_log(topics), "export") as reader:
-        for record in reader.read_to(topics.ends(log)):
-            rows[record.key] = list[tuple[Version, dict[str, Any]]]()
-            with suppress(ValueError):  # replicas pass over it too
-                rows[record.key] += _label_rows(resolved(read_update(record.value or b""), settings), settings)
-    in_order = sorted((row for found in rows.values() for row in found), key=lambda row: row[0])
-    return _write(out, _LABEL_COLUMNS, (row for version, row in in_order if version.labeled_at in period))
+    labels = [(one, record) for record in standing_in(store).values() for one in record.standing]
+    labels.sort(key=lambda label: label[0].version)
+    rows = (_label_row(one, record, scale) for one, record in labels if one.version.labeled_at in period)
+    return _write(out, _LABEL_COLUMNS, rows)
 
 
 def export_decisions(store: Store, out: Path, period: Period) -> int:
@@ -52,12 +44,18 @@ def event_row(event: Event) -> dict[str, Any]:
     return dict(zip(EVENT_COLUMNS, values, strict=True))
 
 
-def _label_rows(record: Update, settings: Settings) -> Iterator[tuple[Version, dict[str, Any]]]:
-    texts = (record.pair.query, record.pair.ad) if record.pair else (None, None)
-    for one in record.standing:
-        label, grade, reason, source = under(settings.scale, one)
-        values = record.event_id, *texts, label, grade if settings.scale else one.grade, reason, source
-        yield one.version, dict(zip(_LABEL_COLUMNS, (*values, one.version.labeled_at.isoformat()), strict=True))
+def _label_row(judgment: Judgment, record: Update, scale: Scale) -> dict[str, Any]:
+    vote = under(scale, judgment)
+    return {
+        "event_id": record.event_id,
+        "query": record.pair and record.pair.query,
+        "title": record.pair and record.pair.ad,
+        "label": vote.label,
+        "grade": vote.grade if scale else judgment.grade,
+        "reason": vote.reason,
+        "source": vote.source,
+        "labeled_at": judgment.version.labeled_at.isoformat(),
+    }
 
 
 def _decision_row(decision: Decision) -> dict[str, Any]:
@@ -67,7 +65,7 @@ def _decision_row(decision: Decision) -> dict[str, Any]:
 
 
 def _write(out: Path, names: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> int:
-    """Returns how many rows there were."""
+    """Write the rows, and return how many there were."""
     columns, counter = Columns({name: {_KINDS.get(name, str)} for name in names}), count()
     write_table(out, columns, (row for row, _ in zip(rows, counter, strict=False)))
     return next(counter)

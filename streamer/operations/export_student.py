@@ -10,7 +10,7 @@ import orjson
 
 from streamer.errors import Stop
 from streamer.llm.cache import open_store
-from streamer.stores import Store
+from streamer.stores.interface import Store
 from streamer.student.certificate import Certificate
 from streamer.student.model import weights_in
 from streamer.student.store import last_student

@@ -14,7 +14,7 @@ from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.errors import Stop
 from streamer.kafka.bookmarks import Bookmarks
 from streamer.kafka.broker_view import Topic
-from streamer.kafka.generations import labels_group, log_copy, log_index, newest_log
+from streamer.kafka.generations import labels_group, log_copy, log_in_use, log_index
 from streamer.kafka.labels import label_positions
 from streamer.kafka.reader import Reader
 from streamer.kafka.topic_checks import check_log
@@ -28,9 +28,9 @@ _BATCH = 256
 
 
 def migrate(settings: Settings, from_topic: str | None, on_progress: Callable[[int, int], None]) -> tuple[str, str]:
-    """Returns the names of the log and of its copy."""
+    """Copy the log in use, or the one named. Return the names of the log and of its copy."""
     topics = Topics(settings)
-    source = Topic(from_topic, 1, {}) if from_topic else newest_log(topics)
+    source = Topic(from_topic, 1, {}) if from_topic else log_in_use(topics)
     check_log(topics, source)
     return source.name, _copy(topics, source, make_embedder(settings.embedder), on_progress).name
 
@@ -64,7 +64,7 @@ def _copy(topics: Topics, source: Topic, embedder: Embedder, on_progress: Callab
 
 
 def _batches(topics: Topics, source: Topic, on_progress: Callable[[int, int], None]) -> Iterator[list[Update]]:
-    """Up to the log's moving end. Stopping earlier could miss a key whose old record was compacted away meanwhile."""
+    """Read until the log's moving end. An earlier stop could miss a key whose old record was compacted meanwhile."""
     with topics.reading(source, "migrate") as reader:
         caught_up = False
         while not caught_up:

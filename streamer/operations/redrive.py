@@ -5,14 +5,14 @@ and is still there for a redrive with the settings that do.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from more_itertools import batched
 
 from streamer.errors import Stop
-from streamer.kafka.dead_letters import HEADER_PREFIX, REDRIVEN, fact, size_of, source_of
+from streamer.kafka.dead_letters import HEADER_PREFIX, REDRIVEN, fact, first_sendings, size_of, source_of
 from streamer.kafka.errors import Redo
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.reader import Incoming
@@ -54,7 +54,7 @@ def redrive(settings: Settings, *, dry_run: bool) -> Redriven:
             notes = [progress.entry(f"{topic_id}/{name}", offsets=list(at.items())) for name, at in done.items()]
             try:
                 if writer:
-                    writer.write([*map(_original, letters), *notes])
+                    writer.write([*_originals(topics, letters), *notes])
             except Redo as error:
                 raise Stop(f"stopped after {result.by_cause.total():,} ({error}). Run it again for the rest.") from None
             result.by_cause.update(f"{fact(letter, 'source.topic')}: {fact(letter, 'reason')}" for letter in letters)
@@ -81,6 +81,15 @@ def _sort(letter: Incoming, done: Done, result: Redriven) -> bool:
     return False
 
 
-def _original(letter: Incoming) -> Outgoing:
-    headers = [header for header in letter.headers if not header[0].startswith(HEADER_PREFIX)]
-    return Outgoing(fact(letter, "source.topic"), letter.key, letter.value, [*headers, REDRIVEN])
+def _originals(topics: Topics, letters: Sequence[Incoming]) -> list[Outgoing]:
+    """Return the records to send back. A label says when it was first sent, or it would outrank later corrections."""
+    label_topics = {topic.name for topic in topics.label_sources}
+    labels = [letter for letter in letters if fact(letter, "source.topic") in label_topics]
+    sendings = dict(zip((letter[:3] for letter in labels), first_sendings(topics, labels), strict=True))
+    originals = []
+    for letter in letters:
+        headers = [*(header for header in letter.headers if not header[0].startswith(HEADER_PREFIX)), REDRIVEN]
+        if sending := sendings.get(letter[:3]):
+            headers.append(sending.header)
+        originals.append(Outgoing(fact(letter, "source.topic"), letter.key, letter.value, headers))
+    return originals

@@ -1,58 +1,57 @@
 """Withdraws expert labels."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from streamer.kafka.labels import keep_standing, labels_in_order
-from streamer.kafka.sender import Sender
-from streamer.kafka.topics import Topics
+from streamer.learning.standing import LabelNews, catch_up
+from streamer.learning.updates import Judgment, Update
 from streamer.records.events import ExpertLabel
-from streamer.records.parsing import encode
 from streamer.records.period import Period
-from streamer.settings import Settings
+from streamer.stores.interface import Store, standing_in
 
 
-def retract(
-    settings: Settings,
-    ids: Collection[str],
-    source: str | None,
-    period: Period,
-    *,
-    dry_run: bool,
-) -> dict[str, Any]:
-    """The standing labels that match every filter given.
+def retract(store: Store, ids: Collection[str], source: str | None, period: Period, *, dry_run: bool) -> dict[str, Any]:
+    """Withdraw the standing labels that match every filter given, and report on them.
 
     With a `source`, only its own are withdrawn, and other sources' stand. With none, an event whose latest label
     matches loses them all.
     """
-    topics, wanted = Topics(settings), set(ids)
-
-    def matches(label: ExpertLabel) -> bool:
-        assert label.labeled_at
-        return (
-            label.labeled_at in period and source in (None, label.source) and (not wanted or label.event_id in wanted)
-        )
-
-    standing: dict[str, dict[str | None, ExpertLabel]] = defaultdict(dict)
-    for label in labels_in_order(topics):
-        keep_standing(standing[label.event_id], label, label)
-    latest = (sources.get(source) if source else [None, *sources.values()][-1] for sources in standing.values())
-    chosen = [label for label in latest if label and matches(label)]
-    if not dry_run:
-        sender = Sender(topics.kafka, topics.labels.name)
-        for label in chosen:
-            # With the label's own date, the retraction outranks that label and loses to any later correction.
-            retraction = {"label": None, "grade": None, "source": source or "retract", "withdraw": bool(source)}
-            sender.send(label.event_id, encode(label.model_copy(update=retraction)))
-        sender.flush()
-
-    event_ids = sorted(label.event_id for label in chosen)
+    wanted = set(ids) or None
+    records = standing_in(store, wanted)
+    chosen = _matching(records, source, period)
+    with_others = {key for key, record in records.items() if any(one.source != source for one in record.standing)}
+    # A refused label may be sent back later. If it matches too, the retraction must outrank it.
+    catch_up(records, LabelNews((), store.refused_labels()), wanted)
+    chosen |= _matching(records, source, period)
+    if chosen and not dry_run:
+        store.add_labels(_retraction(event_id, judgment, source) for event_id, judgment in chosen.items())
     return {
         "schema_version": 1,
         "dry_run": dry_run,
         "retracted": len(chosen),
-        "by_source": Counter(label.source or "" for label in chosen),
-        "event_ids": event_ids,
-        "still_labelled": [key for key in event_ids if source and len(standing[key]) > 1],
+        "by_source": Counter(judgment.source or "" for judgment in chosen.values()),
+        "event_ids": sorted(chosen),
+        "still_labelled": sorted(chosen.keys() & with_others) if source else [],
     }
+
+
+def _matching(records: Mapping[str, Update], source: str | None, period: Period) -> dict[str, Judgment]:
+    """Return each event's latest label, or that source's, if it is dated in the period."""
+    matching = {}
+    for event_id, record in records.items():
+        labels = [one for one in record.judgments if one.label and source in (None, one.source)]
+        if labels and labels[-1].version.labeled_at in period:
+            matching[event_id] = labels[-1]
+    return matching
+
+
+def _retraction(event_id: str, judgment: Judgment, source: str | None) -> ExpertLabel:
+    """It has the label's own date, so it outranks that label and loses to any later correction."""
+    return ExpertLabel(
+        event_id=event_id,
+        label=None,
+        source=source or "retract",
+        withdraw=bool(source),
+        labeled_at=judgment.version.labeled_at,
+    )

@@ -4,8 +4,6 @@ from streamer.settings import Settings
 from streamer.stores.interface import Store
 from streamer.stores.kafka import KafkaStore
 
-__all__ = ["Store", "store_for"]
-
 
 def store_for(settings: Settings) -> Store:
     """Connect to the store that the settings name. Raises Stop if it cannot be reached."""

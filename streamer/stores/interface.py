@@ -1,10 +1,15 @@
 """What a command may ask of the place where labels, decisions, the log and the summary are kept."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from streamer.learning.judging import Versioned
 from streamer.learning.replica import Entry
-from streamer.records.decisions import Decision
+from streamer.learning.standing import LabelNews, standing
+from streamer.learning.updates import Update
+from streamer.records.decisions import Decision, ReviewRequest
+from streamer.records.events import ExpertLabel
 from streamer.records.period import Period
 from streamer.student.certificate import Certificate
 
@@ -27,6 +32,11 @@ class Summary(NamedTuple):
     workers: list[Facts]  # the reports of those that are running
 
 
+class Requested(NamedTuple):
+    timestamp_ms: int  # when it was stored
+    request: ReviewRequest
+
+
 class Store(Protocol):
     """The state of one deployment.
 
@@ -34,6 +44,27 @@ class Store(Protocol):
     when the reading began. Any of them raises Stop if a person must act, as when access is refused, and Reconnect or
     RequestFailed if the store does not answer. Use a store from one thread at a time.
     """
+
+    def add_labels(self, labels: Iterable[ExpertLabel]) -> None:
+        """Store them, in order, and return once they are safe. If it raises, some may have been stored."""
+
+    def follow_labels(self) -> AbstractContextManager[Callable[[], LabelNews]]:
+        """Give a function that returns all the labels when it is first called, and after that those that are new.
+
+        Read each result to its end, the logged part first, as `standing` and `catch_up` do.
+        """
+
+    def sent_labels(self, event_ids: Container[str]) -> Iterator[Versioned]:
+        """Yield every label that `add_labels` was ever given for these events, as it was given."""
+
+    def refused_labels(self) -> Iterator[Versioned]:
+        """Yield labels that the learner refused, and would take now if they were sent back.
+
+        It yields none where they may not be read, and may include some that have been sent back already.
+        """
+
+    def follow_requests(self) -> AbstractContextManager[Callable[[], Iterator[Requested]]]:
+        """Give a function that yields the review requests that it has not yielded yet, oldest first."""
 
     def decisions(self, period: Period) -> Iterator[Decision]:
         """Yield those whose `decided_at` is in the period, in no set order."""
@@ -55,3 +86,9 @@ class Store(Protocol):
 
     def warnings(self) -> list[str]:
         """Describe each setting of the store itself that endangers the guarantees."""
+
+
+def standing_in(store: Store, event_ids: Container[str] | None = None) -> dict[str, Update]:
+    """Return `standing` for what the store holds now. It blocks while it reads the whole log."""
+    with store.follow_labels() as news:
+        return standing(news(), event_ids)

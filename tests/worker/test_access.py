@@ -20,6 +20,7 @@ from streamer.kafka.topics import Topics
 from streamer.settings import Settings
 from tests.support.broker import LocalBroker
 from tests.support.cluster import Cluster, events
+from tests.support.deployment import run_here
 from tests.support.waiting import until
 
 PASSWORD = "1e5"  # and not the number that it looks like
@@ -45,7 +46,7 @@ def secured(tmp_path_factory):
         [*request.split(), "-keyout", "key.pem", "-out", "ca.pem"], cwd=folder, check=True, capture_output=True
     )
     (folder / "store.pem").write_text((folder / "key.pem").read_text() + (folder / "ca.pem").read_text())
-    users = f'username="admin" password="admin" user_admin="admin" user_worker="{PASSWORD}"'
+    users = f'username="admin" password="admin" user_admin="admin" user_worker="{PASSWORD}" user_writer="{PASSWORD}"'
     overrides = {
         "listeners": f"SASL_SSL://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
@@ -82,10 +83,10 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         properties = tls | {"sasl_username": "worker", "sasl_password": password} | changes
         return {f"kafka__properties__{name}": value for name, value in properties.items()} | {"log__level": "debug"}
 
-    def grant(acls):
+    def grant(acls, user="worker"):
         bindings = [
             AclBinding(
-                kind, cluster.prefix + name, ResourcePatternType.PREFIXED, "User:worker", "*", AclOperation[operation],
+                kind, cluster.prefix + name, ResourcePatternType.PREFIXED, f"User:{user}", "*", AclOperation[operation],
                 AclPermissionType.ALLOW,
             )
             for kind, name, operations in acls
@@ -125,6 +126,18 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         worker.reaches("model_records", 1, state="rewarded")
         assert (len(cluster.decisions(5)), len(cluster.dead_letters(1))) == (5, 1)
         assert f'"{PASSWORD}"' not in worker.log
+
+        (tmp_path / "undated.csv").write_text("event_id,label\ne1,irrelevant\n")
+        (tmp_path / "dated.csv").write_text("event_id,label,labeled_at\ne2,irrelevant,2025-03-01\n")
+        for user in ("worker", "writer"):
+            grant([(ResourceType.TOPIC, "expert-labels", ["WRITE"])], user)
+        writer = login(sasl_username="writer")
+        with pytest.raises(Stop, match=r"nothing was sent.*AUTHORIZATION_FAILED"):
+            run_here(cluster, "send", "labels", tmp_path / "undated.csv", **writer)
+        assert "not compared" in run_here(cluster, "send", "labels", tmp_path / "dated.csv", **writer)
+        assert "Sent 1 " in run_here(cluster, "send", "labels", tmp_path / "undated.csv", "--restore", **writer)
+        assert "Passed over 1" in run_here(cluster, "send", "labels", tmp_path / "undated.csv", **login())
+        assert "Retracted 1" in run_here(cluster, "retract", "--id", "e1", **login())
 
         assert not cluster.topics.reconfigure(a_week)
         assert "--add-config" in cluster.start("labeler", **login()).ready().log  # a deployment that has run goes on

@@ -12,6 +12,7 @@ import pytest
 
 from streamer.operations.review.server import review_server
 from streamer.records.events import ExpertLabel
+from streamer.stores import store_for
 from tests.support.fakes import ESCI, SimulatedLlm, ToyEngine, case, shop
 
 TOKEN = "a token/with&signs"
@@ -40,7 +41,9 @@ def labels(cluster):
 
 @contextmanager
 def serving(cluster, port=0):
-    with review_server(cluster.settings.changed(scale=ESCI), "judge-a", port, TOKEN) as server:
+    with review_server(
+        store_for(cluster.settings), cluster.settings.changed(scale=ESCI), "judge-a", port, TOKEN
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

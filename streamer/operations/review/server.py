@@ -17,10 +17,10 @@ from pydantic import BaseModel, ValidationError
 
 from streamer.errors import Reject, Stop
 from streamer.kafka.errors import Reconnect, RequestFailed
-from streamer.kafka.topics import Topics
 from streamer.operations.review.requests import ReviewRequests
 from streamer.operations.review.session import ReviewSession
 from streamer.settings import Settings
+from streamer.stores.interface import Store
 
 _HOST = "127.0.0.1"
 _MOST_BYTES = 16_384
@@ -52,10 +52,9 @@ class ReviewServer(ThreadingHTTPServer):
 
 
 @contextmanager
-def review_server(settings: Settings, judge: str, port: int, token: str | None) -> Iterator[ReviewServer]:
+def review_server(store: Store, settings: Settings, judge: str, port: int, token: str | None) -> Iterator[ReviewServer]:
     with ExitStack() as stack:
-        topics = Topics(settings)
-        session = ReviewSession(settings, topics, ReviewRequests(topics, stack), judge)
+        session = ReviewSession(settings, store, ReviewRequests(store, settings.scale, stack), judge)
         try:
             server = stack.enter_context(ReviewServer(session, port, token or secrets.token_urlsafe(24)))
         except OSError as error:

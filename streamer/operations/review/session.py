@@ -4,29 +4,30 @@ import threading
 from typing import Any
 
 from streamer.errors import Reject
-from streamer.kafka.sender import Sender
-from streamer.kafka.topics import Topics
 from streamer.llm.prompt import wording_for
 from streamer.operations.review.requests import ReviewRequests
 from streamer.records.decisions import ReviewRequest
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS
-from streamer.records.parsing import encode, graded, validate
+from streamer.records.parsing import graded, validate
 from streamer.settings import Settings
+from streamer.stores.interface import Store
 
 _KEYS = "1234567890"
 
 
 class ReviewSession:
-    def __init__(self, settings: Settings, topics: Topics, requests: ReviewRequests, judge: str) -> None:
-        self._settings, self._topics, self._requests, self._judge = settings, topics, requests, judge
-        self._sender: Sender | None = None
-        self._places: dict[str, int] = {}  # in the queue, of skipped and undone events. The rest have 0
+    def __init__(self, settings: Settings, store: Store, requests: ReviewRequests, judge: str) -> None:
+        self._settings = settings
+        self._store = store
+        self._requests = requests
+        self._judge = judge
+        self._places: dict[str, int] = {}  # Skipped events go behind the rest, which have 0, and undone ones ahead.
         self._moves = 0
         self._lock = threading.RLock()
 
     def state(self) -> dict[str, Any]:
-        """It never holds the model's answer for a pair that is still to be judged."""
+        """Return what the page shows. It never holds the model's answer for a pair that is still to be judged."""
         with self._lock:
             self._requests.refresh()
             left = self._requests.open(self._judge)
@@ -58,7 +59,7 @@ class ReviewSession:
                     "reason": reason,
                     "source": self._judge,
                 }
-                self._send(validate(ExpertLabel, graded(fields, self._settings.scale)))
+                self._store.add_labels([validate(ExpertLabel, graded(fields, self._settings.scale))])
             return self.state()
 
     def skip(self, event_id: str) -> dict[str, Any]:
@@ -69,8 +70,9 @@ class ReviewSession:
     def undo(self, event_id: str) -> dict[str, Any]:
         with self._lock:
             self._requests.refresh()
-            if (last := self._requests.last_answered_by(self._judge)) and last.event_id == event_id:
-                self._send(ExpertLabel(event_id=event_id, label=None, source=self._judge, withdraw=True))
+            last = self._requests.last_answered_by(self._judge)
+            if last and last.event_id == event_id:
+                self._store.add_labels([ExpertLabel(event_id=event_id, label=None, source=self._judge, withdraw=True)])
                 self._move(event_id, -1)
             return self.state()
 
@@ -84,15 +86,8 @@ class ReviewSession:
         self._places[self._request(event_id).event_id] = direction * self._moves
 
     def _choices(self) -> list[dict[str, str | None]]:
-        """A grade that is a digit has that key."""
+        """List the answers, each with its key. Grades that are digits are their own keys."""
         scale = self._settings.scale
         names = scale.grades or LABELS
         keys = names if all(len(name) == 1 and name in _KEYS for name in names) else _KEYS
         return [{"name": n, "key": key, "meaning": scale.meaning(n)} for n, key in zip(names, keys, strict=False)]
-
-    def _send(self, label: ExpertLabel) -> None:
-        """It returns once Kafka has the label. A sender that has failed is not used again."""
-        sender, self._sender = self._sender or Sender(self._topics.kafka, self._topics.labels.name), None
-        sender.send(label.event_id, encode(label))
-        sender.flush()
-        self._sender = sender

@@ -7,29 +7,30 @@ from streamer.errors import Stop
 from streamer.files.columns import Columns
 from streamer.files.table import REVIEW_COLUMN
 from streamer.files.writing import check_writable, write_table
-from streamer.kafka.topics import Topics
 from streamer.operations.export import event_row
 from streamer.operations.review.requests import ReviewRequests
 from streamer.records.pairs import LABELS
 from streamer.settings import Settings
+from streamer.stores.interface import Store
 
 # What the judge needs comes first. The model's answer is left out, or audits would be biased.
 _COLUMNS = ("query", "title", "description", "keywords", "label", "reason", "source", "url", "locale", "event_id")
 
 
-def write_sheet(settings: Settings, out: Path, judge: str | None) -> int:
-    """Returns how many requests are open."""
+def write_sheet(store: Store, settings: Settings, out: Path, judge: str | None) -> int:
+    """Write a row for each open request, and return how many there were."""
     check_writable(out)
     if out.exists():
         raise Stop(f"{out} exists, and may hold answers that have not been sent. Choose another --out.")
     with ExitStack() as stack:
-        requests = ReviewRequests(Topics(settings), stack).open(judge)
+        requests = ReviewRequests(store, settings.scale, stack)
     names = (*_COLUMNS, "decision_id", REVIEW_COLUMN)
-    rows = (
-        event_row(one) | {"source": judge, "decision_id": one.decision_id, REVIEW_COLUMN: one.decided_at.isoformat()}
-        for one in requests
-    )
+    rows = []
+    for one in requests.open(judge):
+        # `send` tells by this time whether a label that it has seen before answers this request or an earlier one.
+        since = requests.open_since(one).isoformat()
+        rows.append(event_row(one) | {"source": judge, "decision_id": one.decision_id, REVIEW_COLUMN: since})
     columns = Columns({name: {str} for name in names}, choices={"label": settings.scale.grades or LABELS})
     # JSON's null would retract, so a blank is an empty text.
     write_table(out, columns, ({name: row.get(name) or "" for name in names} for row in rows))
-    return len(requests)
+    return len(rows)

@@ -1,0 +1,97 @@
+"""What every `Store` must do. A new kind needs a fixture with the methods of `Deployment`, and a place in `kinds`."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from streamer.errors import Stop
+from streamer.learning.standing import catch_up, standing
+from streamer.records.decisions import ReviewRequest
+from streamer.records.events import ExpertLabel
+from streamer.records.period import Period
+from streamer.stores.interface import Summary, standing_in
+from streamer.stores.kafka import KafkaStore
+from tests.support.deployment import GENERATION, Deployment
+from tests.support.fakes import DIGITS, SimulatedLlm, ToyEngine, shop
+
+
+@pytest.fixture
+def kafka(cluster):
+    return KafkaStore(cluster.settings), Deployment(cluster)
+
+
+@pytest.fixture(params=["kafka"])
+def kinds(request):
+    """A store, and the means to do to it what workers would."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def decisions():
+    return ToyEngine(shop(10, "seed")).decide(shop(3, "e"), SimulatedLlm(lambda *_: 0.9))
+
+
+def label(event_id, said, **fields):
+    return ExpertLabel(event_id=event_id, label=said, **fields)
+
+
+def sides(records):
+    return {key: [(one.source, one.label) for one in record.standing] for key, record in records.items()}
+
+
+def test_a_new_store_is_empty(kinds):
+    store, _ = kinds
+    assert (standing_in(store), list(store.sent_labels({"e0"})), list(store.refused_labels())) == ({}, [], [])
+    assert (list(store.decisions(Period())), store.latest_decision("e0")) == ([], None)
+    assert (store.summary(), store.warnings(), sum(store.backlog().values())) == (Summary(None, None, []), [], 0)
+    with pytest.raises(Stop, match="no student yet"):
+        store.student()
+
+
+def test_labels_stand_at_once_and_the_log_gives_them_their_decisions_pairs(kinds, decisions):
+    store, workers = kinds
+    first = [label("e0", "relevant", source="a"), label("e1", "relevant"), label("e0", "irrelevant", source="a")]
+    store.add_labels(first)
+    assert sides(standing_in(store)) == {"e0": [("a", "irrelevant")], "e1": [(None, "relevant")]}
+    workers.learn(decisions)
+    with store.follow_labels() as news:
+        records = standing(news())
+        assert records["e0"].pair == decisions[0].pair
+        store.add_labels([label("e0", "relevant", source="b"), label("e1", None)])
+        catch_up(records, news())
+        catch_up(records, news())
+    assert sides(records) == {"e0": [("a", "irrelevant"), ("b", "relevant")], "e1": []}
+    assert sides(standing_in(store, {"e1"})) == {"e1": []}
+    sent = sorted(store.sent_labels({"e0"}), key=lambda one: one[1])
+    assert [one.to_json() for one, _ in sent[:2]] == [first[0].to_json(), first[2].to_json()]
+    assert [version for _, version in sent[1:]] == [one.version for one in records["e0"].standing]
+
+    log = store.log(GENERATION)
+    one, other = log.read_from(0)
+    assert ({one.key, other.key}, log.id) == ({"e0", "e1"}, store.log(GENERATION).id)
+    assert (list(log.read_from(other.offset)), list(log.read_from(log.end))) == ([other], [])
+
+
+def test_a_refused_label_does_not_stand_and_keeps_its_version(kinds):
+    store, workers = kinds
+    store.add_labels([label("e0", "relevant", grade="Fine")])
+    workers.learn(scale=DIGITS)
+    assert standing_in(store) == {}
+    assert [version for _, version in store.refused_labels()] == [version for _, version in store.sent_labels({"e0"})]
+    assert [one.grade for one, _ in store.refused_labels()] == ["Fine"]
+
+
+def test_decisions_requests_and_figures_come_back(kinds, decisions):
+    store, workers = kinds
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    again = decisions[0].model_copy(update={"decision_id": "again", "decided_at": tomorrow})
+    workers.decide([*decisions, again])
+    assert sorted(one.event_id for one in store.decisions(Period(until=tomorrow))) == ["e0", "e1", "e2"]
+    assert store.latest_decision("e0").decision_id == "again"
+    with store.follow_requests() as new_requests:
+        for decision in decisions[:2]:
+            workers.request_review(ReviewRequest(**dict(decision), reason="audit"))
+            assert [one.request.event_id for one in new_requests()] == [decision.event_id]
+    workers.publish_model(version=7)
+    workers.add_event(shop(1, "e")[0].event)
+    assert (store.summary().model["version"], sum(store.backlog().values())) == (7, 1)
