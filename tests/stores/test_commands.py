@@ -76,21 +76,20 @@ def test_retract_covers_a_label_that_waits_for_a_redrive(deployment, cluster):
     assert deployment.pool("e0", "e1") == [None, None]
 
 
-@pytest.mark.parametrize("dated", [{}, {"labeled_at": "2025-03-01"}], ids=["undated", "dated"])
-def test_a_file_that_is_sent_again_changes_nothing(deployment, cluster, dated):
-    rows = [row(f"e{n}", "relevant", source="a", **dated) for n in range(4)]
+def test_a_file_that_is_sent_again_changes_nothing(deployment):
+    rows = [row(f"e{n}", "relevant", source="a", labeled_at="2025-03-01" * (n == 3)) for n in range(4)]
     deployment.run("send", "labels", save("labels.csv", rows))
     deployment.run("send", "labels", save("fix.csv", [rows[0] | {"label": "irrelevant"}]))
     deployment.learn()
-    deployment.run("retract", "--id", "e1")  # The learner has not seen this when the file comes again.
+    deployment.run("retract", "--id", "e1", "--id", "e3")  # The learner has not seen this when the file comes again.
     said = deployment.run("send", "labels", "labels.csv")
     deployment.learn()
-    assert deployment.pool("e0", "e1", "e2") == ["irrelevant", None, "relevant"]
-    assert all(words in said for words in ("Sent 0", "Passed over 4 rows", "replaced 2"))
+    assert deployment.pool("e0", "e1", "e2", "e3") == ["irrelevant", None, "relevant", None]
+    assert all(words in said for words in ("Sent 0", "Passed over 4 rows", "replaced 3"))
 
     rows[2]["label"] = "irrelevant"
     assert "Sent 1 " in deployment.run("send", "labels", save("labels.csv", rows))
-    deployment.run("send", "labels", save("one.csv", rows[1:2]), "--restore")
+    deployment.run("send", "labels", save("one.csv", rows[1::2]), "--restore")
     deployment.learn()
     assert deployment.pool("e0", "e1", "e2", "e3") == ["irrelevant", "relevant", "irrelevant", "relevant"]
 

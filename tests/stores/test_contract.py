@@ -1,4 +1,4 @@
-"""What every `Store` must do. A new kind needs a fixture with the methods of `Deployment`, and a place in `kinds`."""
+"""What every `Store` must do. A new kind needs a fixture with the methods of `Deployment`, and a place among the params of `opened`."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -21,7 +21,7 @@ def kafka(cluster):
 
 
 @pytest.fixture(params=["kafka"])
-def kinds(request):
+def opened(request):
     """A store, and the means to do to it what workers would."""
     return request.getfixturevalue(request.param)
 
@@ -39,8 +39,8 @@ def sides(records):
     return {key: [(one.source, one.label) for one in record.standing] for key, record in records.items()}
 
 
-def test_a_new_store_is_empty(kinds):
-    store, _ = kinds
+def test_a_new_store_is_empty(opened):
+    store, _ = opened
     assert (standing_in(store), list(store.sent_labels({"e0"})), list(store.refused_labels())) == ({}, [], [])
     assert (list(store.decisions(Period())), store.latest_decision("e0")) == ([], None)
     assert (store.summary(), store.warnings(), sum(store.backlog().values())) == (Summary(None, None, []), [], 0)
@@ -48,8 +48,8 @@ def test_a_new_store_is_empty(kinds):
         store.student()
 
 
-def test_labels_stand_at_once_and_the_log_gives_them_their_decisions_pairs(kinds, decisions):
-    store, workers = kinds
+def test_labels_stand_at_once_and_the_log_gives_them_their_decisions_pairs(opened, decisions):
+    store, workers = opened
     first = [label("e0", "relevant", source="a"), label("e1", "relevant"), label("e0", "irrelevant", source="a")]
     store.add_labels(first)
     assert sides(standing_in(store)) == {"e0": [("a", "irrelevant")], "e1": [(None, "relevant")]}
@@ -72,8 +72,8 @@ def test_labels_stand_at_once_and_the_log_gives_them_their_decisions_pairs(kinds
     assert (list(log.read_from(other.offset)), list(log.read_from(log.end))) == ([other], [])
 
 
-def test_a_refused_label_does_not_stand_and_keeps_its_version(kinds):
-    store, workers = kinds
+def test_a_refused_label_does_not_stand_and_keeps_its_version(opened):
+    store, workers = opened
     store.add_labels([label("e0", "relevant", grade="Fine")])
     workers.learn(scale=DIGITS)
     assert standing_in(store) == {}
@@ -81,8 +81,8 @@ def test_a_refused_label_does_not_stand_and_keeps_its_version(kinds):
     assert [one.grade for one, _ in store.refused_labels()] == ["Fine"]
 
 
-def test_decisions_requests_and_figures_come_back(kinds, decisions):
-    store, workers = kinds
+def test_decisions_requests_and_figures_come_back(opened, decisions):
+    store, workers = opened
     tomorrow = datetime.now(UTC) + timedelta(days=1)
     again = decisions[0].model_copy(update={"decision_id": "again", "decided_at": tomorrow})
     workers.decide([*decisions, again])
