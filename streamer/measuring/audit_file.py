@@ -8,6 +8,7 @@ from more_itertools import consume
 
 from streamer.errors import Stop
 from streamer.files.cells import field_value
+from streamer.files.layout import matching_headings
 from streamer.files.rows import is_filled
 from streamer.files.table import Row, Table
 from streamer.learning.standing import standing_places
@@ -63,7 +64,7 @@ def _answers(table: Table) -> Iterator[_Answer]:
     text again from the same judge in the same file is another audit.
     """
     consume(table.all(ExpertLabel, lambda: None))  # This stops at bad rows.
-    rows = {row.raw.line: row for row in table.rows(labelled=True)}
+    rows = {row.raw.line: _with_own_columns(row) for row in table.rows(labelled=True)}
     repeats: Counter[object] = Counter()
     for line, record in table.records(ExpertLabel):
         row = rows[line]
@@ -79,3 +80,12 @@ def _answers(table: Table) -> Iterator[_Answer]:
                 repeats[key, label.source] += 1
                 key = key, repeats[key, label.source]
         yield _Answer(digest(str(key)), label, row)
+
+
+def _with_own_columns(row: Row) -> Row:
+    """Return the row with a drawn sheet's own columns under their usual names, whatever their case and spacing."""
+    cells = dict(row.raw.cells)
+    for name in (LINE, DRAWS, DRAWN_BY):
+        if found := matching_headings(name, list(cells)):
+            cells[name] = cells[found[0]]
+    return row._replace(raw=row.raw._replace(cells=cells))

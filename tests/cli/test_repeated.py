@@ -59,6 +59,7 @@ def test_judges_who_share_out_a_sheet_make_one_audit_of_each_row(offline):
     header = "query,title,label,audit_line,audit_weight\n"
     for name, answered in (("a.csv", range(3)), ("b.csv", range(2, 5))):
         Path(name).write_text(header + "".join(f"q{n},ad,{'relevant' * (n in answered)},{n + 2},\n" for n in range(6)))
+    Path("b.csv").write_text(Path("b.csv").read_text().replace("audit_line", "Audit Line"))
     figures = json.loads(offline("measure", "labelled.csv", "--audit", "a.csv", "--audit", "b.csv", "--json"))
     assert (figures["overall"]["audited"], figures["unanswered_audits"]) == (5, 1)
     Path("c.csv").write_text(header + "q9,ad,relevant,11,probability\n")
