@@ -1,4 +1,4 @@
-"""What every `Store` must do. A new kind needs a fixture with the methods of `Deployment`, and a place among the params of `opened`."""
+"""What every `Store` must do. For a new kind, add a fixture with the methods of `Deployment` to `opened`."""
 
 from datetime import UTC, datetime, timedelta
 
