@@ -10,23 +10,10 @@ import typer
 from rich.table import Column
 from rich.table import Table as Grid
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    DateFormat,
-    Encoding,
-    LabelValues,
-    Sheet,
-    create_out,
-    layout_of,
-    printable,
-    start,
-    stdout,
-    warn,
-)
+from streamer.cli.common import Config, create_out, printable, start, stdout, warn
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.cli.progress import JobProgress
-from streamer.files.judged import read_judged
-from streamer.files.table import Table
+from streamer.files.table import Table, check_named_columns
 from streamer.llm.prompt import BYTES_PER_TOKEN
 from streamer.settings.sections import Reward
 
@@ -41,9 +28,10 @@ def _part(meaning: str) -> Any:
     return typer.Option(exists=True, dir_okay=False, help=meaning, rich_help_panel=_THREE_FILES)
 
 
+@takes_file_options()
 def evaluate(
     judged: Annotated[
-        Path | None, typer.Argument(exists=True, dir_okay=False, help="Pairs that experts have judged.")
+        list[Path] | None, typer.Argument(exists=True, dir_okay=False, help="Files of pairs that experts have judged.")
     ] = None,
     out: Annotated[Path, typer.Option(file_okay=False, help="For the report.")] = Path("streamer-report"),
     compare: Annotated[
@@ -68,27 +56,30 @@ def evaluate(
     per_label: Annotated[int | None, typer.Option(min=1, max=16, rich_help_panel=_ABLATIONS)] = None,
     reward: Annotated[Reward | None, typer.Option(rich_help_panel=_ABLATIONS)] = None,
     fit: Annotated[Literal["joint", "block"] | None, typer.Option(rich_help_panel=_ABLATIONS)] = None,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8-sig",
-    sheet: Sheet = None,
+    *,
+    file_options: FileOptions,
     config: Config = None,
 ) -> None:
     """Find out how good the labels would be, what they would cost, and which settings to deploy. No Kafka."""
     parts = {"pool": pool, "train": train, "test": test}
-    if any(parts.values()) or trials is not None or epochs > 1 if judged else not all(parts.values()):
+    has_split_options = any(parts.values()) or trials is not None or epochs > 1
+    is_wrong = has_split_options if judged else not all(parts.values())
+    if is_wrong:
         raise typer.BadParameter("give either JUDGED, or all of --pool, --train and --test with their options.")
     settings = start(config).changed(selection={"per_label": per_label}, bandit={"reward": reward, "fit": fit})
     from streamer.evaluation.cases import Split, as_cases, by_query, limited
     from streamer.jobs.evaluate import Evaluation, check_out
+    from streamer.learning.judged import read_judged
 
-    layout, cases = layout_of(settings, column, label_value, encoding, date_format, sheet), {}
-    for part, path in {"judged": judged, **parts}.items():
-        if path:
-            labels, notes = read_judged(Table(path, layout), settings.labels.resolve)
-            cases[part] = as_cases(labels, part, settings)
-            warn(notes)
+    layout = file_options.layout(settings)
+    files = {"judged": judged} if judged else {part: [path] for part, path in parts.items() if path}
+    cases = {}
+    for part, paths in files.items():
+        tables = [Table(path, layout, shares_layout=len(paths) > 1) for path in paths]
+        labels, notes = read_judged(tables, settings.labels.resolve)
+        check_named_columns(tables)
+        cases[part] = as_cases(labels, part, settings)
+        warn(notes)
     if judged:
         splits = by_query(cases["judged"], settings.selection.seed)
     else:
@@ -98,17 +89,15 @@ def evaluate(
     if dry_run:
         _show_cost(evaluation, settings.llm.model_name)
         return
-    check_out(out, [judged, *parts.values()])
+    check_out(out, [*(judged or ()), *parts.values()])
     create_out(out)
     with JobProgress() as progress:
         report = asyncio.run(evaluation.write(out, cache or out / "answers.sqlite", progress))
     _show(report, out)
     if judged:
-        reading = [f"--column={one}" for one in column or ()] + [f"--label-value={one}" for one in label_value or ()]
-        others = {"date-format": date_format, "sheet": sheet, "encoding": None if encoding == "utf-8-sig" else encoding}
-        reading += [f"--{name}={value}" for name, value in others.items() if value]
         kept = f"--config={out / 'deploy.toml'}", f"--cache={cache or out / 'answers.sqlite'}"
-        command = ["streamer", "label", "FILE", f"--labels={judged}", "--out=labelled.xlsx", *kept, *reading]
+        command = ["streamer", "label", "FILE", *(f"--labels={path}" for path in judged), "--out=labelled.xlsx", *kept]
+        command += file_options.as_arguments()
         stdout.print(f"Next: {shlex.join(command)}", soft_wrap=True)
 
 

@@ -8,36 +8,23 @@ import typer
 from rich.table import Column
 from rich.table import Table as Grid
 
-from streamer.cli.common import (
-    ColumnOptions,
-    Config,
-    DateFormat,
-    Encoding,
-    Json,
-    LabelValues,
-    Sheet,
-    Since,
-    Until,
-    layout_of,
-    print_json,
-    printable,
-    start,
-    stdout,
-    warn,
-)
+from streamer.cli.common import Config, Json, Since, Until, print_json, printable, start, stdout, warn
+from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import counted
 from streamer.records.period import Period
 
 _MOST_PRINTED = 200
 
 
+@takes_file_options()
 def measure(
     file: Annotated[
         Path | None,
         typer.Argument(exists=True, dir_okay=False, help="The output of `label`.", show_default="labeled-events"),
     ] = None,
     audit: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="Experts' labels for a random sample of its rows.")
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Experts' labels for a random sample of its rows. Repeatable."),
     ] = None,
     by: Annotated[
         str | None, typer.Option(help="A column, or a path in metadata. A date's may end in :day, :week or :month.")
@@ -54,11 +41,8 @@ def measure(
     since: Since = None,
     until: Until = None,
     json: Json = False,
-    column: ColumnOptions = None,
-    label_value: LabelValues = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8-sig",
-    sheet: Sheet = None,
+    *,
+    file_options: FileOptions,
     config: Config = None,
 ) -> None:
     """Estimate the share of irrelevant ads, overall and by segment, corrected by experts' audits."""
@@ -72,24 +56,23 @@ def measure(
         if is_wrong:
             raise typer.BadParameter(rule)
     settings = start(config)
-    from streamer.operations.measure import page
-    from streamer.operations.measure.from_file import LabelledFile
-    from streamer.operations.measure.population import Question
+    from streamer.measuring import page
+    from streamer.measuring.from_file import LabelledFile
+    from streamer.measuring.population import Question
 
-    question, layout = (
-        Question(by, weight, compare, date_format),
-        layout_of(settings, column, label_value, encoding, date_format, sheet),
-    )
+    question = Question(by, weight, compare, file_options.date_format)
+    layout = file_options.layout(settings)
     if file and draw and out:
         rows = counted(LabelledFile(settings, file, layout, question).draw(draw, out, seed), "row")
         stdout.print(f"Wrote {rows} to {out}. Have experts fill in `label`, and give it as --audit.", soft_wrap=True)
         return
     if file:
-        population = LabelledFile(settings, file, layout, question).measure(audit)
+        population = LabelledFile(settings, file, layout, question).measure(audit or [])
     else:
-        from streamer.operations.measure.from_kafka import measure_deployment
+        from streamer.operations.measure import measure_store
+        from streamer.stores import store_for
 
-        population = measure_deployment(settings, question, Period.of(since, until))
+        population = measure_store(store_for(settings), settings, question, Period.of(since, until))
     figures = population.figures()
     warn(population.notes)
     if out:

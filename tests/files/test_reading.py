@@ -12,11 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.cli.common import layout_of
+from streamer.cli.file_options import FileOptions
 from streamer.errors import Reject, Stop
-from streamer.files.judged import read_judged
 from streamer.files.layout import Layout
 from streamer.files.table import Table
+from streamer.learning.judged import read_judged
 from streamer.llm.prompt import wording_for
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.markup import without_markup
@@ -220,12 +220,12 @@ def test_only_html_is_taken_for_markup(text, plain):
 
 
 def test_columns_given_for_one_text_are_joined_and_for_another_field_refused(table):
-    layout = layout_of(Settings(), ["title=H1", "title=H2", "query=Term", "event_id=Term"], None, "utf-8")
+    layout = FileOptions(["title=H1", "title=H2", "query=Term", "event_id=Term"]).layout(Settings())
     (event,) = table("Term,H1,H2\nkettle,Steel,Boils fast", columns=layout.columns).all(Event)
     assert (event.event_id, event.query, event.ad.title) == ("kettle", "kettle", "Steel | Boils fast")
     for columns, values in ((["query=A", "query=B"], None), (None, ["x=relevant", "x=irrelevant"])):
         with pytest.raises(Stop, match=r"twice|two meanings"):
-            layout_of(Settings(), columns, values, "utf-8")
+            FileOptions(columns, values).layout(Settings())
 
 
 def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
@@ -249,7 +249,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
 
 def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_over_aloud(table):
     text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
-    labels, (note,) = read_judged(table(text), "latest")
+    labels, (note,) = read_judged([table(text)], "latest")
     assert ([(one.ad.title, one.label) for one in labels], "1 row " in note) == (
         [("b", "relevant"), ("a", "irrelevant")],
         True,
