@@ -44,7 +44,7 @@ def conclude(question: Question, verdict: Verdict, policy: str, reviewer: Review
             version=model.version,
             explored=selection.explored,
             round=selection.round,
-            line=grader.scale.line if grader else None,
+            scale_split_key=grader.scale.split_key if grader else None,
         ),
         review=review,
         grade=grade,

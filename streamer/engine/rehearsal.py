@@ -37,11 +37,13 @@ class Rehearser:
             return []
         rehearsed, _ = replica.outcomes.count_rehearsed(None)
         members = self._members(None, min(limit, settings.calibration.window - real - rehearsed))
-        found = zip(members, self._neighbourhoods(members), strict=True)
-        line = settings.scale.line
-        return self.records(
-            {one.id: Rehearsal(pair_hash=one.pair_hash, evidence=near.evidence, line=line) for one, near in found}
-        )
+        rehearsals = {
+            member.id: Rehearsal(
+                pair_hash=member.pair_hash, evidence=found.evidence, scale_split_key=settings.scale.split_key
+            )
+            for member, found in zip(members, self._neighbourhoods(members), strict=True)
+        }
+        return self.records(rehearsals)
 
     def due(self) -> list[Event]:
         """Return the pairs to ask about, so that the present reference has `rehearsal.labels` outcomes.
@@ -84,7 +86,7 @@ class Rehearser:
             Rehearsal,
             pair_hash=member.pair_hash,
             reference=self._replica.keys.reference,
-            line=self._settings.scale.line,
+            scale_split_key=self._settings.scale.split_key,
         )
         if isinstance(outcome, Reject):
             (found,) = self._neighbourhoods([member])

@@ -77,7 +77,7 @@ def resolved(record: Update, settings: Settings) -> Update:
     record = _led_by_the_latest(record)
     label, grade, reason, _ = resolve(record.standing, settings.labels.resolve, settings.scale)
     judgment = record.judgment.model_copy(update={"label": label, "grade": grade, "reason": reason})
-    return record.model_copy(update={"judgment": judgment, "line": settings.scale.line})
+    return record.model_copy(update={"judgment": judgment, "scale_split_key": settings.scale.split_key})
 
 
 def judge_tallies(record: Update, scale: Scale) -> Iterator[tuple[str, int]]:

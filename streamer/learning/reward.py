@@ -32,13 +32,18 @@ def skip_reason(update: Update) -> SkipReason | None:
         return None
     if pair.hash != trial.pair.hash:
         return "pair_changed"
-    if trial.policy.line not in (None, update.line):
+    if _has_scale_changed(update, trial.policy.scale_split_key):
         return "scale_changed"
     if trial.decided_by != "llm":
         return "not_decided_by_llm"
     if trial.shown is None:
         return "demonstration_changed"
     return None if trial.shown else "no_demonstrations"
+
+
+def _has_scale_changed(update: Update, split_key_then: str | None) -> bool:
+    """Return whether a grade has since moved between relevant and irrelevant, so that an answer means another thing."""
+    return split_key_then not in (None, update.scale_split_key)
 
 
 def valid_rehearsals(update: Update) -> list[Rehearsal]:
@@ -55,7 +60,9 @@ def valid_rehearsals(update: Update) -> list[Rehearsal]:
     return [
         one
         for one in update.rehearsals
-        if one.pair_hash == pair.hash and one.line in (None, update.line) and one.reference not in displaced
+        if one.pair_hash == pair.hash
+        and one.reference not in displaced
+        and not _has_scale_changed(update, one.scale_split_key)
     ]
 
 
@@ -98,7 +105,7 @@ def scored_trial(update: Update) -> Trial | None:
     trial, pair = update.trial, update.pair
     if not (trial and pair) or trial.decided_by == "expert" or trial.pair.hash != pair.hash:
         return None
-    return trial if trial.policy.line in (None, update.line) else None
+    return None if _has_scale_changed(update, trial.policy.scale_split_key) else trial
 
 
 def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:

@@ -106,7 +106,7 @@ class Rehearsal(Record):
     reference: str | None = None  # None where only the evidence was gathered
     llm: Answer | None = None  # None also where the LLM was asked, and gave no answer
     features: bytes | None = None
-    line: str | None = optional()  # between the relevant and irrelevant grades, when it was rehearsed
+    scale_split_key: str | None = optional(stored_as="line")  # when it was rehearsed
 
 
 class Update(Record):
@@ -116,7 +116,7 @@ class Update(Record):
     judgment: Judgment  # what the next two come to. Each reader works that out anew, under its own settings
     judgments: tuple[Judgment, ...] = ()  # each source's latest, oldest first. One with no label was withdrawn
     retraction: Judgment | None = None  # the latest of every source's labels. None that is older stands
-    line: str | None = optional()  # between the relevant and irrelevant grades. Each reader sets it from its own scale
+    scale_split_key: str | None = optional(stored_as="line")  # each reader sets it from its own scale
     tie_reviewed: Version | None = optional()  # the latest judgment when a review of a tie was last requested
     first_label_ms: int = 0  # the earliest record timestamp among its labels, which the join window applies to
     stated: StatedPair | None = None

@@ -62,7 +62,7 @@ class PolicyStamp(Record):
     version: int
     explored: bool
     round: int | None = None  # of the comparison with the control
-    line: str | None = optional()  # between the scale's relevant and irrelevant grades
+    scale_split_key: str | None = optional(stored_as="line")
 
 
 class StudentStamp(Record):

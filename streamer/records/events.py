@@ -88,9 +88,9 @@ def _as_reason(value: object) -> object:
     return str(value).strip()[:MAX_REASON_CHARS] or None if is_reason else None
 
 
-def optional(default: Any = None) -> Any:
+def optional(default: Any = None, *, stored_as: str | None = None) -> Any:
     """A field that is written only when it has another value, so that records stay as they were without its feature."""
-    return Field(default, exclude_if=lambda value: value == default)
+    return Field(default, alias=stored_as, exclude_if=lambda value: value == default)
 
 
 Name = Annotated[str, Field(max_length=512), BeforeValidator(_number_as_text)]
@@ -100,7 +100,14 @@ Moment = Annotated[datetime, AfterValidator(_assume_utc)]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+    )
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self)

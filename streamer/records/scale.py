@@ -62,8 +62,8 @@ class Scale(BaseModel):
         return tuple(sorted(named, key=float, reverse=float(self.relevant[0]) > float(self.irrelevant[0])))
 
     @cached_property
-    def line(self) -> str | None:
-        """Names the line between the two labels."""
+    def split_key(self) -> str | None:
+        """A hash of how the grades are split between relevant and irrelevant."""
         return digest(*sorted(map(grade_key, self.relevant)))[:8] if self else None
 
     def find(self, text: object) -> str | None:
