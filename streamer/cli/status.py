@@ -58,7 +58,10 @@ def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "pool", ", ".join(f"{size:,} {label}" for label, size in model["pool"].items())
     yield "labels", ", ".join(f"{count:,} {state}" for state, count in model["records"].items() if count) or "none"
     if not model["current"]:
-        yield "accuracy", "unknown: the learner has another LLM or prompt than the labelers. Give it their settings"
+        yield (
+            "accuracy",
+            "unknown: the learner has another server, LLM, prompt or selection than the labelers. Give it their settings",
+        )
     elif quality["labels"]:
         alone = f" (LLM alone {quality['llm_accuracy']:.1%})" if quality["llm_accuracy"] is not None else ""
         sample = "audited" if quality["sample"] == "audit" else "expert-labelled"

@@ -1,6 +1,5 @@
 """A deployment's state, in its Kafka topics. `Store` says what each method does."""
 
-import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -29,7 +28,7 @@ from streamer.settings import Settings
 from streamer.stores.interface import Log, Requested, Summary
 from streamer.student.certificate import Certificate
 from streamer.worker.follower import as_entry
-from streamer.worker.monitor.watchdog import REPORT_SECONDS, WORKER_PREFIX
+from streamer.worker.monitor.watchdog import running_workers
 from streamer.worker.trainer.role import SUMMARY_KEY
 
 
@@ -102,9 +101,7 @@ class KafkaStore:
 
     def summary(self) -> Summary:
         stored = KeyValueTopic(self._topics, self._topics.summary).read()
-        reports = (facts for key, facts in stored.items() if key.startswith(WORKER_PREFIX))
-        running = [facts for facts in reports if time.time() - facts["written_at"] < 3 * REPORT_SECONDS]
-        return Summary(stored.get("model"), stored.get(SUMMARY_KEY), running)
+        return Summary(stored.get("model"), stored.get(SUMMARY_KEY), running_workers(stored))
 
     def student(self) -> tuple[bytes, Certificate]:
         topics = self._topics

@@ -116,7 +116,7 @@ class Service:
         self._monitor = monitor
         log.info("started", roles=self._wanted, state=str(self._folder.path), policy=settings.selection.policy)
 
-    def _roles(self, follower: Follower, embedder: Embedder, backend: Backend | str) -> Iterator[Role]:
+    def _roles(self, follower: Follower, embedder: Embedder, backend: Backend | None) -> Iterator[Role]:
         settings, topics, replica, students = self._settings, follower.topics, follower.replica, None
         if settings.trains_student and self._wanted != "learner":
             architecture = network.make_architecture(settings)
@@ -125,12 +125,10 @@ class Service:
                 architecture.fetch()
                 yield Trainer(follower, students, Training(settings, replica, embedder, architecture))
         serving = students.serving if students else None
-        pipeline = (
-            backend if isinstance(backend, str) else PipelineThread(settings, embedder, replica, backend, serving)
-        )
+        pipeline = PipelineThread(settings, embedder, replica, backend, serving) if backend else None
         if self._runs("learner"):
             yield Learner(settings, topics, follower, embedder, self._folder.ledger, pipeline)
-        if isinstance(pipeline, PipelineThread):
+        if pipeline:
             self._spending = Spending(pipeline.caller.gate.budget, self._folder.spending)
             self._repeat("spending", self._spending.save)
             self._spawn("pipeline", pipeline.run)
@@ -140,18 +138,17 @@ class Service:
     def _runs(self, role: Roles) -> bool:
         return self._wanted in ("both", role)
 
-    def _backend(self) -> Backend | str:
-        """Or why there is none. A worker that only learns needs it for rehearsals alone, and goes on without."""
-        if self._wanted == "trainer":
-            return "a trainer makes no call"
-        if self._wanted == "learner" and not self._settings.rehearsal.labels:
-            return "rehearsal.labels is 0"
+    def _backend(self) -> Backend | None:
+        """A worker that only learns needs an LLM for rehearsals alone, and goes on without one."""
+        if self._runs("labeler"):
+            return make_backend(self._settings)
+        if not self._runs("learner") or not self._settings.rehearsal_calls:
+            return None
         try:
             return make_backend(self._settings)
         except Stop as error:
-            if self._wanted != "learner":
-                raise
-            return str(error)
+            log.warning(f"this learner has no LLM, so it cannot rehearse: {error}")
+            return None
 
     def _shut_down(self, deadline: float) -> None:
         """The follower goes last: the others need it, and its checkpoint should hold all that they wrote."""

@@ -84,3 +84,13 @@ def test_a_review_request_that_is_sent_back_gives_what_the_expert_changed(change
         b'{"event_id": 1, "grade_probabilities": {"3": 0.6, "2": 0.2, "1": 0.15, "0": 0.05}, %s}' % changed.encode()
     )
     assert (parse_label(request, SCALE).label, parse_label(request, SCALE).grade) == ("irrelevant", meant)
+
+
+@pytest.mark.parametrize(
+    ("given", "resolved"),
+    [("RRI", "R"), ("IRRI", "I"), ("RIIR", "R"), ("RI", "I"), ("IIRRRI", "I"), ("IRRRI", "R"), ("I", "I")],
+)
+def test_by_default_most_judges_win_and_the_latest_breaks_a_tie(given, resolved):
+    sides = {"R": "relevant", "I": "irrelevant"}
+    votes = [Vote(sides[letter], source=str(number)) for number, letter in enumerate(given)]
+    assert resolve(votes, Settings().labels.resolve, Scale()).label == sides[resolved]

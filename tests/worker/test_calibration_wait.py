@@ -6,6 +6,7 @@ import pytest
 
 from streamer.worker.labeler import calibration_wait
 from streamer.worker.labeler.calibration_wait import CalibrationWait
+from streamer.worker.labeler.own_rehearsal import OwnRehearsal
 from tests.support.fakes import SimulatedLlm, ToyEngine, matching, shop
 
 
@@ -42,6 +43,7 @@ class Labeler:
 
 @pytest.fixture(autouse=True)
 def _no_label_is_unread(monkeypatch):
+    monkeypatch.setattr(OwnRehearsal, "_has_learner_that_cannot_rehearse", lambda self: False)
     monkeypatch.setattr(calibration_wait, "has_labelled", lambda topics: False)
     monkeypatch.setattr(calibration_wait, "label_ends", lambda topics: {})
     monkeypatch.setattr(calibration_wait, "label_positions", lambda topics, group: {})

@@ -3,6 +3,7 @@
 import pytest
 
 from streamer.errors import Reject
+from streamer.keys import Keys
 from streamer.settings import Settings
 from streamer.worker.labeler.halting import HaltRule
 from tests.support.checks import CLEAN, audit
@@ -69,9 +70,19 @@ def test_an_llm_that_refuses_everything_halts_the_worker_until_it_answers(cluste
     assert (audit(cluster), cluster.dead_letters(), worker.metric("halted")) == (CLEAN, [], 0)
 
 
-@pytest.mark.parametrize("change", [{"selection": {"per_label": 8}}, {"llm": {"base_url": "http://127.0.0.1:9/small"}}])
-def test_larger_prompts_or_another_server_are_not_known_to_be_good(change):
-    before, after = (HaltRule(Settings(**sections), "topic") for sections in ({}, change))
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"selection": {"per_label": 8}}, "too_long"),
+        ({"llm": {"base_url": "http://127.0.0.1:9/small"}}, "too_long"),
+        ({"registry": {}}, "invalid"),
+    ],
+)
+def test_larger_prompts_another_server_or_no_registry_are_not_known_to_be_good(change, reason):
+    usual = {"registry": {"url": "http://127.0.0.1:9"}}
+    before, restarted, changed = (HaltRule(Keys(Settings(**sections))) for sections in (usual, usual, usual | change))
     before.learn_from(ToyEngine([]).decide(shop(1, "e"), SimulatedLlm(lambda *_: 0.7)))
-    after.learn(before.known_good)
-    assert [bool(rule.halt_reason([Reject("too_long", "")] * 100)) for rule in (before, after)] == [False, True]
+    summary = {part: {"settings": before.settings_keys[part]} for part in before.known_good}
+    for rule, halts in ((restarted, False), (changed, True)):
+        rule.learn(rule.vouched_for(summary))
+        assert bool(rule.halt_reason([Reject(reason, "")] * 100)) == halts

@@ -1,6 +1,7 @@
 import re
 import time
 
+from streamer.kafka.key_value import KeyValueTopic
 from tests.support.cluster import as_label, events
 from tests.support.fakes import shop
 from tests.support.waiting import until
@@ -9,7 +10,8 @@ from tests.support.waiting import until
 def test_seeds_and_no_event_calibrate_a_worker_once_and_a_learner_with_no_llm_says_so(cluster, llm):
     cluster.seed(500)
     keyless = cluster.start("learner", rehearsal__labels=500, llm__base_url=None, OPENAI_BASE_URL=None)
-    until(lambda: "500 labelled pairs cannot be rehearsed: OPENAI_API_KEY" in cluster.status())
+    until(lambda: "500 labelled pairs cannot be rehearsed" in cluster.status())
+    assert "cannot rehearse: OPENAI_API_KEY" in keyless.log
     keyless.stop()
 
     worker = cluster.start(rehearsal__labels=500, budget__prompt_price=1)
@@ -56,3 +58,23 @@ def test_too_few_seeds_give_labels_that_say_so_and_later_seeds_are_waited_for(cl
     cluster.seed(200)
     cluster.send_events(events(100, "later"))
     assert {decision["calibrated"] for decision in cluster.decisions(110)[10:]} == {True}
+
+
+def test_a_roll_out_is_calibrated_beside_the_old_learner_and_the_roll_back_pays_nothing(cluster, llm):
+    def labelled(name, **settings):
+        """By a new labeler, with the calls that it made for rehearsals."""
+        calls, before = len(llm.asked), len(cluster.decisions())
+        cluster.send_events(events(50, name))
+        labeler = cluster.start("labeler", **DEFAULT, **settings)
+        decisions = cluster.decisions(before + 50)[before:]
+        labeler.stop()
+        (stamp,) = {(one["calibrated"], one["reference"]) for one in decisions}
+        return *stamp, sum("seed" in ad for ad in llm.asked[calls:])
+
+    cluster.seed(120)
+    cluster.start("learner", **DEFAULT).reaches("model_records", 120, state="rehearsed")
+    calibrated, new, rehearsals = labelled("rolled out", llm__model="another")
+    assert (calibrated, rehearsals) == (True, 120)
+    calibrated, old, rehearsals = labelled("rolled back")
+    assert (calibrated, old != new, rehearsals) == (True, True, 0)
+    assert not [key for key in KeyValueTopic(cluster.topics, cluster.topics.summary).read() if "rehearsal" in key]

@@ -17,6 +17,7 @@ from streamer.kafka.decisions import has_labelled
 from streamer.kafka.generations import labels_group
 from streamer.kafka.labels import label_ends, label_positions, unread
 from streamer.worker.follower import Follower
+from streamer.worker.labeler.own_rehearsal import OwnRehearsal
 from streamer.worker.pipeline_thread import PipelineThread
 
 log = structlog.get_logger()
@@ -36,13 +37,14 @@ class CalibrationWait:
         self._follower = follower
         self._pipeline = pipeline
         self._rehearser = Rehearser(settings, follower.replica)
+        self._own_rehearsal = OwnRehearsal(follower, self._rehearser, pipeline)
         self._needed = settings.calibration.min_labels
         self._can_calibrate = settings.calibration.enabled and settings.rehearsal_calls >= self._needed
         self._patience = max(_LEAST_PATIENCE_SECONDS, settings.llm.timeout_seconds)
         self._is_new = self._can_calibrate and not has_labelled(follower.topics)
         self._looked_at = self._progress_at = -math.inf
         self._pool_size = 0
-        self._asked = 0  # rehearsals of this LLM and prompt in the log
+        self._asked = 0  # rehearsals of this reference in the log
         self._asked_offset = 0  # a model of this version has learned from them all
         self._labels_read = 0  # by the learner, at the last look
         self._seeds_end = 0  # the labels that had been sent when a seeding was last seen
@@ -51,6 +53,8 @@ class CalibrationWait:
 
     def update(self, now: float) -> None:
         """Set `reason`. Call it whenever there are events to label; it asks Kafka at most twice a second."""
+        if self.reason:
+            self._own_rehearsal.step()
         is_calibrated = self._follower.replica.model.is_calibrated
         may_wait = self._can_calibrate and (self._is_new or self.reason or not is_calibrated)
         if not may_wait or now < self._looked_at + _LOOK_SECONDS:
@@ -65,7 +69,9 @@ class CalibrationWait:
             log.warning(f"no learner has rehearsed for {self._patience:.0f} s, so events wait for it no longer")
             self._has_given_up = True
             work = None
-        if work and not self.reason:
+        if not work:
+            self._own_rehearsal.stop()
+        elif not self.reason:
             log.info("events wait until their labels can be calibrated")
         self.reason = work and f"events wait until their labels can be calibrated: {work}"
         self._is_new = False
@@ -107,8 +113,10 @@ class CalibrationWait:
                 self._pool_size = pool_size
                 self._note_progress(now)
             return "the learner is reading the seeds"
-        if due := len(self._rehearser.due()):
-            return f"there are {due:,} labelled pairs left to rehearse"
+        due = self._rehearser.due()
+        self._own_rehearsal.plan(due, now)
+        if due:
+            return f"there are {len(due):,} labelled pairs left to rehearse"
         self._note_rehearsals(now)
         return "the calibrator is being fitted" if replica.model.version < self._asked_offset else None
 

@@ -4,37 +4,39 @@ Failures are the events' own once the present settings are known to work for som
 become dead letters.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from streamer.errors import Reject
-from streamer.llm.prompt import prompt_key_for
+from streamer.keys import Keys
 from streamer.records.decisions import Decision
-from streamer.records.pairs import digest
-from streamer.settings import Settings
 
-KNOWN_GOOD_PREFIX = "known-good/"
 _MOST_UNEXPLAINED = 100
 _INPUT_REASONS = ("invalid", "too_large")
+# Keys of the summary topic. Each holds only the settings that worked last, since the topic or the server may have
+# changed since earlier ones did.
+INPUT = "known-good/input"
+LLM = "known-good/llm"
 
 
 class HaltRule:
-    def __init__(self, settings: Settings, topic: str) -> None:
-        fields = (f"{name}={path}" for name, path in sorted(settings.input.fields.items()))
-        self.input_key = f"{KNOWN_GOOD_PREFIX}input/{digest(topic, *fields)}"
-        # All that decides whether the server takes a prompt.
-        llm, selection = settings.llm, settings.selection
-        server = llm.base_url and (llm.base_url.host, llm.base_url.port, llm.base_url.path)
-        shape = llm.backend, server, llm.max_tokens, selection.per_label, selection.policy == "none"
-        self._llm_key = f"{KNOWN_GOOD_PREFIX}llm/{digest(prompt_key_for(settings), str(shape))}"
-        self.known_good: frozenset[str] = frozenset()  # keys of the settings that have worked
+    def __init__(self, keys: Keys) -> None:
+        self.settings_keys = {INPUT: keys.input, LLM: keys.halting}
+        self.known_good: frozenset[str] = frozenset()  # INPUT and LLM, once their present settings have worked
         self._committed: list[Reject] = []  # failures that nothing explained when they became dead letters
 
-    def learn(self, keys: Iterable[str]) -> None:
-        self.known_good |= {self.input_key, self._llm_key}.intersection(keys)
+    def vouched_for(self, summary: Mapping[str, Mapping[str, Any]]) -> frozenset[str]:
+        """Return those of INPUT and LLM whose present settings the summary knows to have worked."""
+        return frozenset(
+            part for part, key in self.settings_keys.items() if summary.get(part, {}).get("settings") == key
+        )
+
+    def learn(self, parts: Iterable[str]) -> None:
+        self.known_good = self.known_good.union(parts)
 
     def learn_from(self, decisions: Iterable[Decision]) -> None:
-        for decision in decisions if len(self.known_good) < 2 else ():
-            self.learn([self.input_key, self._llm_key] if decision.llm else [self.input_key])
+        for decision in decisions if len(self.known_good) < len(self.settings_keys) else ():
+            self.learn([INPUT, LLM] if decision.llm else [INPUT])
 
     def halt_reason(self, failures: Sequence[Reject]) -> str | None:
         """Return why these failures may not become dead letters, if they may not."""
@@ -53,7 +55,8 @@ class HaltRule:
         self._committed = self._unexplained(failures)
 
     def _unexplained(self, failures: Sequence[Reject]) -> list[Reject]:
-        return [failure for failure in (*self._committed, *failures) if self._key_of(failure) not in self.known_good]
-
-    def _key_of(self, failure: Reject) -> str:
-        return self.input_key if failure.reason in _INPUT_REASONS else self._llm_key
+        return [
+            failure
+            for failure in (*self._committed, *failures)
+            if (INPUT if failure.reason in _INPUT_REASONS else LLM) not in self.known_good
+        ]

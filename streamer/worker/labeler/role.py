@@ -29,7 +29,7 @@ from streamer.worker.follower import Follower
 from streamer.worker.labeler.bookmarking import BookmarkSchedule
 from streamer.worker.labeler.buffer import EventBuffer, Job
 from streamer.worker.labeler.calibration_wait import CalibrationWait
-from streamer.worker.labeler.halting import KNOWN_GOOD_PREFIX, HaltRule
+from streamer.worker.labeler.halting import INPUT, HaltRule
 from streamer.worker.labeler.intake import Intake
 from streamer.worker.labeler.progress import ProgressWatch, count_committed
 from streamer.worker.labeler.start import StartGate
@@ -68,8 +68,8 @@ class Labeler(Role):
         self._intake = Intake(topics.inputs)
         self._dead_letters = DeadLetters(topics.dead_letters.name)
         self._summary = KeyValueTopic(topics, topics.summary)
-        self._rule = HaltRule(settings, topics.events.name)
-        self._stored_keys: frozenset[str] = frozenset()  # those of the rule's that Kafka holds
+        self._rule = HaltRule(follower.replica.keys)
+        self._stored_good: frozenset[str] = frozenset()  # what of the rule's `known_good` Kafka holds
         self._input_is_valid = False  # seen in the latest records, while halted
         self._failed_commits = 0
         self._waiting: str | None = "starting"
@@ -117,7 +117,7 @@ class Labeler(Role):
             raise Reconnect(str(error)) from None
 
     def _read_known_good(self) -> None:
-        self._stored_keys = frozenset(key for key in self._summary.read() if key.startswith(KNOWN_GOOD_PREFIX))
+        self._stored_good = self._rule.vouched_for(self._summary.read())
 
     def _must_wait(self) -> bool:
         reason = self._start.reason_to_wait()
@@ -174,7 +174,10 @@ class Labeler(Role):
             return
         try:
             records = [record for job in jobs for record in self._output(job)]
-            records += map(self._summary.entry, known_good - self._stored_keys)
+            records += (
+                self._summary.entry(part, settings=self._rule.settings_keys[part])
+                for part in known_good - self._stored_good
+            )
             self._writer.write(records, reader.progress(ends | marked, self._bookmarks.entries(marked)))
         except TooLarge as error:
             self._dead_letters.shrink(error, [job.record for job in rejected])
@@ -186,7 +189,7 @@ class Labeler(Role):
             self._redo_later(error)
             return
         self._next_commit = started + (_BACKLOG_COMMIT_SECONDS if len(self._buffer) > _BACKLOG else _COMMIT_SECONDS)
-        self._stored_keys |= known_good
+        self._stored_good |= known_good
         self._failed_commits = 0
         self._buffer.release(jobs)
         self._rule.record(failures)
@@ -214,9 +217,9 @@ class Labeler(Role):
 
     def _must_halt(self, failures: list[Reject]) -> bool:
         """It stays up, because a crash loop would send another window of events to `dead-letters` each time."""
-        self._rule.learn(self._stored_keys)
+        self._rule.learn(self._stored_good)
         if self._input_is_valid:
-            self._rule.learn([self._rule.input_key])
+            self._rule.learn([INPUT])
         self._rule.learn_from(job.outcome for job in self._buffer.jobs() if isinstance(job.outcome, Decision))
         if not (halt_reason := self._rule.halt_reason(failures)):
             if self._halted:

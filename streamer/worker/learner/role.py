@@ -38,12 +38,12 @@ class Learner(Role):
         follower: Follower,
         embedder: Embedder,
         ledger_path: Path,
-        pipeline: PipelineThread | str,
+        pipeline: PipelineThread | None,
     ) -> None:
         super().__init__(settings, topics)
         self._follower = follower
         self._embedder = embedder
-        self._rehearsal = BackgroundRehearsal(settings, follower.replica, pipeline)
+        self._rehearsal = BackgroundRehearsal(follower.replica, pipeline)
         metrics.rehearsals_due.set_function(lambda: self._rehearsal.remaining)
         self._ledger_path = ledger_path
         self._dead_letters = DeadLetters(topics.dead_letters.name)
@@ -76,8 +76,9 @@ class Learner(Role):
 
     def _learn(self, election: Election, stack: ExitStack) -> None:
         await_log = partial(self._read_log_to_end, election)
-        term = Term(self._follower, self._embedder, self._dead_letters, self._rehearsal, await_log)
-        term.open(stack, self._ledger_path)
+        term = Term(
+            self._follower, self._embedder, self._ledger_path, self._dead_letters, self._rehearsal, await_log, stack
+        )
         self._term = term
         metrics.learner_active.set(1)
         log.info("this worker is now the learner")
@@ -100,7 +101,8 @@ class Learner(Role):
         return self._rehearsal.notices()
 
     def report(self) -> dict[str, Any]:
-        return {self.name: {"active": self._term is not None}}
+        reference = self._follower.replica.keys.reference if self._rehearsal.can_ask else None
+        return {self.name: {"active": self._term is not None}, "rehearses_for": reference}
 
     def measure(self) -> None:
         lags = term.lags() if (term := self._term) else {"labels": 0, "decisions": 0}

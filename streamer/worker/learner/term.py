@@ -26,6 +26,7 @@ from streamer.kafka.generations import labels_group
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.labels import LabelReader, label_ends, parse_labels
 from streamer.kafka.reader import Incoming
+from streamer.kafka.rehearsal_inbox import RehearsalInbox
 from streamer.kafka.writer import Outgoing, Progress, Writer
 from streamer.learning.join import Joiner
 from streamer.learning.ledger import Ledger, LedgerRow, Place
@@ -51,37 +52,48 @@ class Term:
         self,
         follower: Follower,
         embedder: Embedder,
+        ledger_path: Path,
         dead_letters: DeadLetters,
         rehearsal: BackgroundRehearsal,
         await_log: Callable[[], None],
+        stack: ExitStack,
     ) -> None:
-        self._topics, self._follower = follower.topics, follower
-        self._dead_letters, self._rehearsal, self._await_log = dead_letters, rehearsal, await_log
-        self._window = timedelta(days=follower.settings.worker.join_window_days)
-        self._joiner = Joiner(follower.replica, embedder, self._window)
-        self._held: list[Incoming] = []  # labels that wait for the ledger to reach `_backlog`
+        """It blocks until the last learner is fenced and the log is read. `stack` closes what it opens."""
+        topics = follower.topics
+        group = labels_group(follower.log_id)
+        window = timedelta(days=follower.settings.worker.join_window_days)
+        self._topics = topics
+        self._follower = follower
+        self._dead_letters = dead_letters
+        self._rehearsal = rehearsal
+        self._await_log = await_log
+        self._joiner = Joiner(follower.replica, embedder, window)
         self._published: Model | None = None
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
-    def open(self, stack: ExitStack, ledger_path: Path) -> None:
-        topics, group = self._topics, labels_group(self._follower.log_id)
         self._writer = Writer(topics.kafka, "learner")
-        self._await_log()
-        identity = f"{self._follower.log_id} {topics.id(topics.decisions)}"
-        self._ledger = ledger = stack.enter_context(closing(Ledger(ledger_path, identity, self._window)))
+        await_log()
+        self._inbox = RehearsalInbox(topics, follower.replica.generation, stack)
+
+        ledger = Ledger(ledger_path, f"{follower.log_id} {topics.id(topics.decisions)}", window)
+        self._ledger = stack.enter_context(closing(ledger))
         self._logged = stack.enter_context(closing(LoggedDecisions(topics, ledger)))
         # What has aged out since this ledger was last used is no loss: other learners have read it.
         starts = {p: max(oldest, ledger.offsets.get(p, 0)) for p, oldest in topics.starts(topics.decisions).items()}
         self._decisions = stack.enter_context(topics.reading(topics.decisions, "ledger", starts))
+
         self._labels = LabelReader(topics, group, stack)
         self._writer.write([], self._labels.take_progress())  # so that offsets and bookmarks both exist from now on
-        self._backlog, self._first_labels = topics.ends(topics.decisions), label_ends(topics)
-        self._replay = stack.enter_context(
-            closing(Replay(self._follower, self._joiner, self._labels.starts[topics.labels.name]))
-        )
+        self._held: list[Incoming] = []  # labels that wait for the ledger to reach `_backlog`
+        self._backlog = topics.ends(topics.decisions)
+        self._first_labels = label_ends(topics)
+        replay = Replay(follower, self._joiner, self._labels.starts[topics.labels.name])
+        self._replay = stack.enter_context(closing(replay))
+
         self._rebuilding = stack.enter_context(ExitStack())
-        self._ahead: LabelReader | None = None
-        if (behind := self.lags()["decisions"]) > _FAR_BEHIND:
+        self._ahead: LabelReader | None = None  # reads labels ahead of a ledger that is being rebuilt
+        behind = self.lags()["decisions"]
+        if behind > _FAR_BEHIND:
             log.info("rebuilding the ledger. Labels are logged meanwhile, and their rewards follow", decisions=behind)
             self._ahead = LabelReader(topics, group, self._rebuilding)
 
@@ -101,6 +113,8 @@ class Term:
         self._merge(records, seen)
         if not self._held and len(records) < _LABEL_BATCH:
             self._write(self._rehearsal.step())
+            handed_in, removals = self._inbox.take()
+            self._write(self._rehearsal.records(handed_in), removals)
             self._write(*self._replay.step(self._logged))
             self._request_reviews()
         if time.monotonic() > self._next_save:

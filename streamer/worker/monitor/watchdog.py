@@ -1,7 +1,7 @@
 """Watches Kafka on behalf of the roles, and tells `streamer status` how this worker is."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,12 @@ log = structlog.get_logger()
 WORKER_PREFIX = "worker/"
 REPORT_SECONDS = 10
 _LONG_OUTAGE_SECONDS = 15  # a group's session: after that, clients have nothing left worth keeping
+
+
+def running_workers(summary: Mapping[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the reports in the summary that are recent. A worker that was killed could not withdraw its own."""
+    reports = (facts for key, facts in summary.items() if key.startswith(WORKER_PREFIX))
+    return [facts for facts in reports if time.time() - facts["written_at"] < 3 * REPORT_SECONDS]
 
 
 class Watchdog:
