@@ -60,7 +60,7 @@ def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if not model["current"]:
         yield (
             "accuracy",
-            "unknown: the learner has another server, LLM, prompt or selection than the labelers. Give it their settings",
+            "unknown: the learner asks the LLM in another way than the labelers. Give it their settings",
         )
     elif quality["labels"]:
         alone = f" (LLM alone {quality['llm_accuracy']:.1%})" if quality["llm_accuracy"] is not None else ""
