@@ -1,11 +1,11 @@
-"""A replica on disk: one SQLite file, in which a commit is a checkpoint.
+"""Keeps a replica on disk, in one SQLite file. Each commit to that file is a checkpoint.
 
 Invariants:
-- The records, the pool, the sums and the offset are committed together, so the file is always the replica at one
-  offset, and a checkpoint costs what has changed rather than what is there.
-- Every row that the model rests on carries a checksum. A file that fails them, or belongs to another log, is discarded
-  whole: the log holds everything that it did. Only a small file is read through at the start; in any, no such row is
-  used unverified.
+- The records, the pool, the sums and the offset are committed together, so the file always holds the replica as it was
+  at one offset. A checkpoint writes only what has changed.
+- Every row that the model depends on has a checksum, which is verified when the row is read. A small file is also
+  verified in full at the start.
+- A file that is damaged, or belongs to another log, is discarded whole. Nothing is lost, since the log can rebuild it.
 - A file of an earlier format is set aside, and its records are applied to a new one as if they came from the log.
 """
 
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 FORMAT_VERSION = 3
 FILE_NAME = "checkpoint.sqlite"
 _EARLIER_FILE_NAME = "earlier.sqlite"
-_READ_THROUGH_BYTES = 128 << 20  # about a second's worth
+_READ_THROUGH_BYTES = 128 << 20  # Verifying a file of this size in full takes about a second.
 _MIGRATED_AT_ONCE = 5_000
 _SCHEMA = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 0;
@@ -37,11 +37,13 @@ CREATE TABLE IF NOT EXISTS sums (body BLOB, crc INTEGER CHECK (crc = checksum(bo
 
 
 class Header(BaseModel):
+    """Says which log and settings a checkpoint belongs to, and how far it has read."""
+
     format_version: int = FORMAT_VERSION
     topic_id: str
     generation: str
     meaning: str = ""  # the key of the settings that its records were read under
-    reference: str | None = None  # whose rewards the sums keep apart
+    reference: str | None = None  # the reference whose rewards have separate sums
     offset: int = 0
     tallies: dict[str, int] = {}
     written_at: float = 0
@@ -72,12 +74,19 @@ class EarlierCheckpoint(NamedTuple):
                 members = db.verified("SELECT * FROM pool WHERE slot > ? AND slot <= ?", slot, rows[-1][0])
                 vectors = {member[0]: member[-1] for member in members}
                 slot = rows[-1][0]
-                yield [(at, read_update(body).model_copy(update={"vectors": vectors.get(at)})) for at, *_, body in rows]
+                yield [
+                    (offset, read_update(body).model_copy(update={"vectors": vectors.get(offset)}))
+                    for offset, *_, body in rows
+                ]
 
 
 class Checkpoint:
     def __init__(self, folder: Path | None, fresh: Header, earlier_meaning: str) -> None:
-        """With no folder, the replica lives in memory. `earlier_meaning` is what earlier formats called `meaning`."""
+        """Open the checkpoint in a folder, or with no folder, an empty one in memory.
+
+        `fresh` is the header for a new file, which an existing file must match. `earlier_meaning` is the `meaning`
+        that formats 1 and 2 would have stored under the same settings.
+        """
         self.earlier = _prepare(folder, fresh, earlier_meaning) if folder else None
         self._path = folder and folder / FILE_NAME
         self.db = Database(self._path)
@@ -89,14 +98,15 @@ class Checkpoint:
         return next((body for (body,) in self.db.execute("SELECT body FROM sums")), None)
 
     def commit(self, header: Header, sums: bytes | None) -> None:
-        """The sums run to megabytes, so they are given only if they have changed."""
+        """Make every change since the last commit durable. `sums` are megabytes, so give None if they are unchanged."""
         for table, body in (("header", header.model_dump_json()), ("sums", sums)):
             if body:
                 self.db.execute(f"DELETE FROM {table}")
                 self.db.put(table, body)
         self.db.commit()
         self.header = header
-        # Moving the commit from the write-ahead log to the file waits for the disk, so readers' connection is not used.
+        # Moving the commit from the write-ahead log to the file waits for the disk. That would block every reader of
+        # the shared connection, so it gets a connection of its own.
         with closing(Database(self._path)) as db:
             db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
@@ -104,26 +114,29 @@ class Checkpoint:
 def _prepare(folder: Path, fresh: Header, earlier_meaning: str) -> EarlierCheckpoint | None:
     """Leave a usable file in the folder, which may be a new one. Return any earlier one that was set aside."""
     private_folder(folder)
-    path, aside = folder / FILE_NAME, folder / _EARLIER_FILE_NAME
-    aside.unlink(missing_ok=True)  # after a migration that was interrupted, the log supplies the rest
+    path = folder / FILE_NAME
+    aside = folder / _EARLIER_FILE_NAME
+    aside.unlink(missing_ok=True)  # An interrupted migration is not resumed: the log supplies what it had not reached.
     earlier = None
-    if not path.exists():
+    exists = path.exists()
+    header = _verified_header(path) if exists else None
+    if not exists:
         _empty(folder)
-    elif not (header := _verified_header(path)):
+    elif not header:
         discard(folder, "it is truncated or corrupt")
     elif mismatch := _mismatch(header, fresh, earlier_meaning):
         discard(folder, mismatch)
     elif header.format_version < FORMAT_VERSION:
         log.info("migrating the checkpoint", format=header.format_version)
         with closing(Database(path)) as db:
-            db.execute("PRAGMA journal_mode = DELETE")  # so that the one file holds all of it
+            db.execute("PRAGMA journal_mode = DELETE")  # Fold the write-ahead log in, since only one file is renamed.
         earlier = EarlierCheckpoint(path.rename(aside), header.offset)
     private_database(path)
     return earlier
 
 
 def _verified_header(path: Path) -> Header | None:
-    """Return None if the file is damaged. Of a later format, only the header is looked at."""
+    """Return the file's header, or None if the file is damaged. In a later format, only the header is verified."""
     try:
         with closing(Database(path)) as db:
             [(body,)] = db.verified("SELECT * FROM header")
@@ -132,8 +145,8 @@ def _verified_header(path: Path) -> Header | None:
                 return header
             [_] = db.verified("SELECT * FROM sums")
             has_every_record = db.execute("SELECT count(*) FROM records") == [(header.tallies.get("records", 0),)]
-            # quick_check also evaluates each row's checksum constraint.
             is_large = path.stat().st_size > _READ_THROUGH_BYTES
+            # quick_check also evaluates each row's checksum constraint.
             if has_every_record and (is_large or db.execute("PRAGMA quick_check(1)") == [("ok",)]):
                 return header
     except (sqlite3.DatabaseError, Corrupt, ValueError):
@@ -142,6 +155,7 @@ def _verified_header(path: Path) -> Header | None:
 
 
 def _mismatch(header: Header, wanted: Header, earlier_meaning: str) -> str | None:
+    """Return the reason why a checkpoint with this header cannot be used, or None if it can."""
     if header.format_version > FORMAT_VERSION:
         return f"it has format {header.format_version}, and this release reads up to {FORMAT_VERSION}"
     if header.generation != wanted.generation:

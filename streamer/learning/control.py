@@ -1,10 +1,12 @@
-"""The live comparison of the bandit with KNN, and the fallback that it decides.
+"""Compares the bandit with KNN on live traffic, and decides when to fall back to KNN.
 
-The comparison runs in numbered rounds. In an even round the bandit serves, and KNN gets the control share. In an odd
-one KNN serves, and the bandit gets a small share. Each decision is stamped with its round, so:
-- the counts are sums over the log, and every replica reaches the same round;
-- shares are constant within a round, so a drift in traffic touches both arms alike;
-- rounds end, so a long good record cannot hide a new fault, nor a bad one a recovery.
+The comparison runs in numbered rounds. In an even round the bandit serves, and KNN gets `control.share` of the events.
+An odd round is a fallback: KNN serves, and the bandit gets a small share. Each decision is stamped with its round.
+
+Invariants:
+- The counts are sums over the log, so every replica reaches the same round.
+- The shares are constant within a round, so a drift in traffic affects both arms alike.
+- Every round ends, so a long good history cannot hide a new fault, and a bad one cannot hide a recovery.
 """
 
 import math
@@ -12,21 +14,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import scipy  # it loads `optimize`, which is slow to import, at first use
+import scipy  # Importing `scipy.optimize` is slow. This way it is loaded at first use.
 from scipy.special import betaln, xlogy
 
 from streamer.learning.reward import skip_reason
 from streamer.learning.updates import Update
 
-_ERROR = 0.05
-_SERVING_LABELS = 50_000
-_FALLBACK_LABELS = 5_000
-_TOLERANCE = 0.01  # the bandit returns once it is shown to be no further behind
+_ERROR = 0.05  # the greatest chance of a false fallback in one round
+_SERVING_ROUND_LABELS = 50_000
+_FALLBACK_ROUND_LABELS = 5_000
+_TOLERANCE = 0.01  # A fallback ends once the bandit's accuracy is shown to be no more than this below KNN's.
 _ONE_SIDED_95 = 1.645
 _PREFIX = "round "
 
 
 class Arm(NamedTuple):
+    """One policy's labelled decisions in a round, and how many of them the LLM got right."""
+
     right: int = 0
     labels: int = 0
 
@@ -36,30 +40,42 @@ class Arm(NamedTuple):
 
     @property
     def variance(self) -> float:
-        """Of the accuracy, with one label of each kind added so that it is never 0 (Agresti and Caffo)."""
+        """The variance of the accuracy, assuming independent answers.
+
+        One right and one wrong answer are added, so that it is never 0 (Agresti and Caffo).
+        """
         rate = (self.right + 1) / (self.labels + 2)
         return rate * (1 - rate) / (self.labels + 2)
 
     def bounds(self, error: float) -> tuple[float, float]:
-        """Robbins's confidence sequence: it holds at every count at once, so it may be looked at any time."""
+        """Assuming independent answers with one chance of being right, return a lower and an upper bound on it.
+
+        This is Robbins's confidence sequence. The chance that the bounds ever fail is at most `error`, however often
+        they are worked out as labels arrive.
+        """
         if not self.labels:
             return 0, 1
-        right, wrong = self.right, self.labels - self.right
+        right = self.right
+        wrong = self.labels - self.right
 
         def plausibility(rate: float) -> float:
-            likelihood = xlogy(right, rate) + xlogy(wrong, 1 - rate) - betaln(right + 1, wrong + 1)
-            return math.exp(likelihood) - error
+            """Positive for a rate within the bounds, and negative outside them."""
+            log_likelihood_ratio = xlogy(right, rate) + xlogy(wrong, 1 - rate) - betaln(right + 1, wrong + 1)
+            return math.exp(log_likelihood_ratio) - error
 
         low = scipy.optimize.brentq(plausibility, 0, self.accuracy) if right else 0
-        return low, scipy.optimize.brentq(plausibility, self.accuracy, 1) if wrong else 1
+        high = scipy.optimize.brentq(plausibility, self.accuracy, 1) if wrong else 1
+        return low, high
 
 
 def tallies(update: Update) -> list[str]:
     """Return the name of the count that this record adds one to, if there is one.
 
-    Labels that were requested because the answer was uncertain are left out, since the arm helped to choose them.
+    A label that was requested because the answer was uncertain is left out. The arm's own answer led to that request,
+    so such labels are not a fair sample.
     """
-    trial, truth = update.trial, update.judgment.label
+    trial = update.trial
+    truth = update.judgment.label
     if not (trial and trial.llm and truth) or trial.policy.round is None or trial.review == "uncertain":
         return []
     if skip_reason(update) in ("pair_changed", "scale_changed", "not_decided_by_llm"):
@@ -75,12 +91,12 @@ def counts_under(reference: str, counts: Mapping[str, int]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of the LLM's own accuracy, in the latest round that has labels."""
+    """The LLM's own accuracy with the bandit and with KNN, in the latest round that has labels."""
 
-    round: int  # the one that new decisions belong to
+    round: int  # the round that new decisions belong to. It is a later one if the compared round has ended
     bandit: Arm
     knn: Arm
-    low: float  # the bounds of the bandit's lead
+    low: float  # `low` and `high` bound the bandit's lead in accuracy
     high: float
 
     @property
@@ -93,19 +109,32 @@ class Comparison:
 
     @classmethod
     def of(cls, counts: Mapping[str, int]) -> Self:
-        latest = max((int(key.split()[1]) for key, n in counts.items() if n and key.startswith(_PREFIX)), default=0)
+        """Compare the arms from one reference's counts, and work out which round is now running."""
+        rounds = (int(name.split()[1]) for name, count in counts.items() if count and name.startswith(_PREFIX))
+        latest = max(rounds, default=0)
 
-        def arm(name: str) -> Arm:
-            right, wrong = (counts.get(f"{_PREFIX}{latest} {name} {matched}", 0) for matched in (True, False))
+        def arm(policy: str) -> Arm:
+            right = counts.get(f"{_PREFIX}{latest} {policy} True", 0)
+            wrong = counts.get(f"{_PREFIX}{latest} {policy} False", 0)
             return Arm(right, right + wrong)
 
-        bandit, knn = arm("bandit"), arm("knn")
-        (bandit_low, bandit_high), (knn_low, knn_high) = bandit.bounds(_ERROR / 2), knn.bounds(_ERROR / 2)
-        full = bandit.labels + knn.labels >= (_FALLBACK_LABELS if latest % 2 else _SERVING_LABELS)
-        if latest % 2:
-            # A round ends once, so that one look may use a narrower interval than those that hold at all times.
-            low_at_end = bandit.accuracy - knn.accuracy - _ONE_SIDED_95 * math.sqrt(bandit.variance + knn.variance)
-            switch = (low_at_end if full else bandit_low - knn_high) > -_TOLERANCE
+        bandit = arm("bandit")
+        knn = arm("knn")
+        bandit_low, bandit_high = bandit.bounds(_ERROR / 2)
+        knn_low, knn_high = knn.bounds(_ERROR / 2)
+        is_fallback = latest % 2 == 1
+        is_full = bandit.labels + knn.labels >= (_FALLBACK_ROUND_LABELS if is_fallback else _SERVING_ROUND_LABELS)
+        if not is_fallback:
+            should_switch = bandit_high < knn_low
+        elif is_full:
+            # A round ends only once, so this test may use an ordinary interval, which is narrower than the sequence.
+            least_lead = bandit.accuracy - knn.accuracy - _ONE_SIDED_95 * math.sqrt(bandit.variance + knn.variance)
+            should_switch = least_lead > -_TOLERANCE
         else:
-            switch = bandit_high < knn_low
-        return cls(latest + (1 if switch else 2 * full), bandit, knn, bandit_low - knn_high, bandit_high - knn_low)
+            should_switch = bandit_low - knn_high > -_TOLERANCE
+        current = latest
+        if should_switch:
+            current += 1
+        elif is_full:
+            current += 2  # The same policy goes on serving, with fresh counts.
+        return cls(current, bandit, knn, bandit_low - knn_high, bandit_high - knn_low)

@@ -1,4 +1,4 @@
-"""Gives log records their vectors and features, which are a cache of their texts."""
+"""Gives log records their vectors and features. Both can always be worked out again from a record's texts."""
 
 from collections.abc import Sequence
 
@@ -15,17 +15,24 @@ from streamer.selection.features import Features
 
 
 def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica | None = None) -> list[Update]:
-    """Pairs that are in the replica's pool are not embedded again."""
-    unfeatured = {r.event_id: r.trial for r in records if r.trial and r.trial.shown and not r.trial.features}
+    """Return the records with their pairs' vectors, and with features for the decisions that lack them.
+
+    A pair that is in the replica's pool is not embedded again.
+    """
+    lacking_features = {
+        record.event_id: record.trial
+        for record in records
+        if record.trial and record.trial.shown and not record.trial.features
+    }
     pairs = [record.pair for record in records if record.pair]
-    for trial in unfeatured.values():
+    for trial in lacking_features.values():
         pairs += [trial.pair, *(shown.pair for shown in trial.shown or ())]
     vectors = _vectors_of(pairs, embedder, replica)
     filled = []
     for record in records:
         changes: dict[str, object] = {"vectors": pack(vectors[record.pair]) if record.pair else None}
-        if record.event_id in unfeatured:
-            trial = unfeatured[record.event_id]
+        if record.event_id in lacking_features:
+            trial = lacking_features[record.event_id]
             own = vectors[trial.pair]
             shown = Candidates.beside(
                 own,
@@ -33,7 +40,8 @@ def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica
                 np.array([sign(one.label) for one in trial.shown or ()]),
                 np.array([overlap(one.pair) for one in trial.shown or ()]),
             )
-            evidence = trial.evidence | {"cosine": round(float(own[0] @ own[1]), 4)}  # it may be another embedder's
+            # The logged cosine may come from another embedder, so it is worked out again.
+            evidence = trial.evidence | {"cosine": round(float(own[0] @ own[1]), 4)}
             row = Features(embedder.dimension).trial_row(own, evidence, shown)
             changes["trial"] = trial.model_copy(update={"features": pack(row)})
         filled.append(record.model_copy(update=changes))
@@ -41,7 +49,7 @@ def with_vectors(records: Sequence[Update], embedder: Embedder, replica: Replica
 
 
 def in_generation(record: Update, generation: str) -> Update:
-    """The record, less all that its embedder made."""
+    """Return the record for another embedder's log, without the old embedder's vectors, features and rehearsals."""
     trial = record.trial and record.trial.model_copy(update={"features": None})
     return record.model_copy(update={"generation": generation, "trial": trial, "rehearsals": (), "vectors": None})
 

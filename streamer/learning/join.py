@@ -1,9 +1,9 @@
-"""Merges expert labels and decisions into a key's record.
+"""Joins experts' labels with the decisions that they judge, into one log record for each `event_id`.
 
 Invariants:
 - The result depends on which labels and decisions were seen, never on their order or on repeats.
 - A record never goes back to an older label, and never loses its decision.
-- A provisional record joins no decision, and counts for nothing when its labels are merged in earnest.
+- A provisional record, which `merge_early` makes, has no decision. `merge` ignores what it holds, and starts afresh.
 - A decision whose demonstrations are not all in the log yet waits for them, and earns its reward when they are.
 """
 
@@ -30,6 +30,7 @@ _COMPLETED_AT_ONCE = 128
 
 
 def version_of(label: ExpertLabel, timestamp_ms: int, partition: int, offset: int) -> Version:
+    """Return a label's place in the order of its event's labels. Raise `Reject` if its date is far in the future."""
     labeled_at_us = _microseconds(max(label.labeled_at, _EARLIEST)) if label.labeled_at else 1000 * timestamp_ms
     if labeled_at_us > min(1000 * timestamp_ms, _microseconds(datetime.now(UTC))) + _CLOCK_SKEW_US:
         raise Reject("invalid", "labeled_at: over a day in the future, so it would outrank every correction")
@@ -37,12 +38,12 @@ def version_of(label: ExpertLabel, timestamp_ms: int, partition: int, offset: in
 
 
 def _microseconds(moment: datetime) -> int:
-    """Times are compared as integers, since a producer's timestamp can be past any date."""
+    """Return the time since the epoch. Times are integers here, since a producer's timestamp can overflow a date."""
     return (moment - _EPOCH) // _MICROSECOND
 
 
 class Candidate(NamedTuple):
-    """Enough of a decision to choose among those of one id."""
+    """A decision that a label may be about, with just the fields that it takes to choose among an id's decisions."""
 
     decided_at_us: int
     decision_id: str
@@ -55,8 +56,10 @@ class Candidate(NamedTuple):
 
 
 class Decisions(Protocol):
+    """Where the join looks decisions up."""
+
     def candidates(self, event_ids: Collection[str]) -> list[Candidate]:
-        """Every one that is known for these ids."""
+        """Return every decision that is known for these ids."""
 
     def load(self, candidates: Sequence[Candidate]) -> list[Decision]: ...
 
@@ -78,33 +81,39 @@ class Merged(NamedTuple):
 
 
 class Joiner:
+    """Works out which records of the log change. It only reads the replica: its caller logs what it returns."""
+
     def __init__(self, replica: Replica, embedder: Embedder, window: timedelta) -> None:
         self._replica = replica
         self._embedder = embedder
         self._window_us = window // _MICROSECOND
 
     def merge(self, labels: Sequence[Versioned], decisions: Decisions, new: Sequence[Candidate] = ()) -> Merged:
-        """A label is matched with all the decisions of its id, and a `new` decision with its id's record alone."""
-        labelled, due = (
-            {label.event_id for label, _ in labels},
-            self._replica.records.no_longer_waiting(_COMPLETED_AT_ONCE),
-        )
-        before = self._replica.records.get({*labelled, *due, *(candidate.event_id for candidate in new)})
+        """Merge labels and newly seen decisions. Return the records that change, and the labels that are refused.
+
+        A label is matched against every known decision of its id. A `new` decision, which may have come after its
+        label, is compared with the decision that its id's record already has.
+        """
+        labelled = {label.event_id for label, _ in labels}
+        no_longer_waiting = self._replica.records.no_longer_waiting(_COMPLETED_AT_ONCE)
+        before = self._replica.records.get({*labelled, *no_longer_waiting, *(candidate.event_id for candidate in new)})
         records = {key: record for key, record in before.items() if not record.provisional}
-        rejected, candidates = {}, defaultdict(set)
+        candidates = defaultdict(set)
         for candidate in (*decisions.candidates(labelled), *new):
             candidates[candidate.event_id].add(candidate)
         for key, record in before.items():
             candidates[key] |= {Candidate.of(record.trial, key)} if record.trial else set()
-        reused = {key for key, found in candidates.items() if len({one.pair_hash for one in found}) > 1}
+        reused_ids = {key for key, found in candidates.items() if len({one.pair_hash for one in found}) > 1}
+        rejected = {}
         for label, version in labels:
-            standing = records.get(label.event_id)
-            if label.event_id in reused and self._is_ambiguous(label, version, candidates[label.event_id], standing):
+            current = records.get(label.event_id)
+            if label.event_id in reused_ids and self._is_ambiguous(label, version, candidates[label.event_id], current):
                 detail = "event_id: it was used for several pairs; give the label its query and ad, or a decision_id"
                 rejected[version] = Reject("ambiguous_id", detail)
             else:
-                records[label.event_id] = self._with_label(standing, label, version)
-        for key in labelled & before.keys() - records.keys():  # a provisional label has turned out to be ambiguous
+                records[label.event_id] = self._with_label(current, label, version)
+        # These ids had a provisional record, and their labels have now proved ambiguous. An empty record replaces it.
+        for key in labelled & (before.keys() - records.keys()):
             records[key] = Update(
                 generation=before[key].generation,
                 event_id=key,
@@ -112,35 +121,39 @@ class Joiner:
                 retraction=NO_JUDGMENT,
                 first_label_ms=before[key].first_label_ms,
             )
-        better = [found for key, record in records.items() if (found := self._better(record, candidates[key]))]
-        for decision in decisions.load(better):
+        matches = [self._better_match(record, candidates[key]) for key, record in records.items()]
+        for decision in decisions.load([match for match in matches if match]):
             records[decision.event_id] = _with_trial(records[decision.event_id], decision)
         return Merged(self._changed(self._with_demonstrations(records), before), rejected)
 
     def ties_to_review(self) -> list[Update]:
-        """Marked as requested. Log them together with their requests."""
+        """Return records whose judges are tied, marked as sent for review. Log them together with their requests."""
         tied = self._replica.records.unreviewed_ties(_COMPLETED_AT_ONCE)
         return self._changed((one.model_copy(update={"tie_reviewed": one.judgments[-1].version}) for one in tied), {})
 
     def merge_early(self, labels: Sequence[Versioned]) -> list[Update]:
-        """For labels that `merge` will be given later, once the decisions are known.
+        """Merge labels before their decisions are known. `merge` must be given the same labels later.
 
-        One that names only an id may yet be ambiguous. It makes a provisional record, and changes no other kind.
+        A label that names only an id may still prove ambiguous. So it goes into a provisional record, and if its id
+        already has an ordinary record, it is left for `merge`.
         """
         before = self._replica.records.get({label.event_id for label, _ in labels})
         records = dict(before)
         for label, version in labels:
-            standing = records.get(label.event_id)
-            settled = standing if standing and not standing.provisional else None
+            current = records.get(label.event_id)
+            settled = current if current and not current.provisional else None
             if label.pair or not label.label:
                 records[label.event_id] = self._with_label(settled, label, version)
             elif not settled:
-                merged = self._with_label(standing, label, version)
+                merged = self._with_label(current, label, version)
                 records[label.event_id] = merged.model_copy(update={"provisional": True})
         return self._changed(records.values(), before)
 
     def merge_overwritten(self, labels: Sequence[Versioned], decisions: Decisions) -> list[Update]:
-        """Gives records the labels that format 1 dropped for a later one. It adds no record, and no later label."""
+        """Restore the earlier labels that format 1 dropped, since it kept only an event's latest.
+
+        This adds no record, and no label that is later than its record's latest.
+        """
         before = self._replica.records.get({label.event_id for label, _ in labels})
         records = dict(before)
         for label, version in labels:
@@ -153,6 +166,7 @@ class Joiner:
         return self._changed(records.values(), before)
 
     def _changed(self, records: Iterable[Update], before: Mapping[str, Update]) -> list[Update]:
+        """Return the records that differ from `before`, ready to be logged."""
         current = (resolved(record, self._replica.settings) for record in records)
         changed = [record for record in current if record != before.get(record.event_id)]
         return with_vectors(changed, self._embedder, self._replica) if changed else []
@@ -160,7 +174,10 @@ class Joiner:
     def _is_ambiguous(
         self, label: ExpertLabel, version: Version, candidates: set[Candidate], record: Update | None
     ) -> bool:
-        """A retraction never is: it withdraws whatever stands under the id."""
+        """Return whether a label names only an id, and that id was used for several pairs before the label was sent.
+
+        A retraction is never ambiguous, since it withdraws whatever stands under the id.
+        """
         if label.pair or not label.label or any(one.decision_id == label.decision_id for one in candidates):
             return False
         sent_us = 1000 * (version.timestamp_ms + 1)
@@ -173,41 +190,49 @@ class Joiner:
     def _with_label(self, record: Update | None, label: ExpertLabel, version: Version) -> Update:
         return with_label(record, label, version, self._replica.generation)
 
-    def _better(self, record: Update, candidates: set[Candidate]) -> Candidate | None:
-        """A better match than the joined decision: the one that the label names, else its pair's earliest."""
+    def _better_match(self, record: Update, candidates: set[Candidate]) -> Candidate | None:
+        """Return the decision that the record should be joined with, or None if it already has the best one.
+
+        The best is the decision that the label names, or else the earliest about the label's pair, or else the
+        earliest of all.
+        """
         joined = record.trial and Candidate.of(record.trial, record.event_id)
 
         def rank(one: Candidate) -> tuple[bool, bool, Candidate]:
             return one.decision_id != record.judgment.decision_id, one.pair_hash != record.judgment.pair_hash, one
 
         oldest_us = 1000 * record.first_label_ms - self._window_us
-        best = min(
-            (one for one in candidates if one.decided_at_us >= oldest_us or one == joined), key=rank, default=None
-        )
+        eligible = (one for one in candidates if one.decided_at_us >= oldest_us or one == joined)
+        best = min(eligible, key=rank, default=None)
         return None if best == joined else best
 
     def _with_demonstrations(self, records: Mapping[str, Update]) -> list[Update]:
-        """Gives each trial the texts of its demonstrations, or notes one that it must wait for."""
-        waiting = {key: r.trial for key, r in records.items() if r.trial and r.trial.awaited}
+        """Return the records, with each decision given its demonstrations' texts where the log has them all."""
+        waiting = {key: record.trial for key, record in records.items() if record.trial and record.trial.awaited}
         ids = {logged.id for trial in waiting.values() if trial.awaited for logged in trial.awaited.demonstrations}
         sources = (*self._replica.records.get(ids).values(), *records.values())
         texts = {(source.event_id, pair.hash): pair for source in sources for pair in source.known_pairs}
-        completed = {key: records[key].model_copy(update={"trial": _shown(t, texts)}) for key, t in waiting.items()}
+        completed = {
+            key: records[key].model_copy(update={"trial": _with_texts(trial, texts)}) for key, trial in waiting.items()
+        }
         return list({**records, **completed}.values())
 
 
 def _with_trial(record: Update, decision: Decision) -> Update:
+    """Return the record joined with this decision, whose demonstrations' texts have yet to be looked up."""
     logged = {name: value for name, value in decision if name in Trial.model_fields and name != "pair"}
     logged["reference"] = decision.known_reference
     awaited = Awaited(demonstrations=decision.demonstrations, missing=0)
     return record.model_copy(update={"trial": Trial(**logged, pair=decision.pair, shown=None, awaited=awaited)})
 
 
-def _shown(trial: Trial, texts: Mapping[tuple[str, str], Pair]) -> Trial:
+def _with_texts(trial: Trial, texts: Mapping[tuple[str, str], Pair]) -> Trial:
+    """Return the trial with its demonstrations' texts, or else with a note of the first one that is missing."""
     logged: Sequence[Demonstration] = trial.awaited.demonstrations if trial.awaited else ()
     shown = []
     for place, one in enumerate(logged):
-        if not (pair := texts.get((one.id, one.pair_hash))):
+        pair = texts.get((one.id, one.pair_hash))
+        if not pair:
             return trial.model_copy(update={"awaited": Awaited(demonstrations=list(logged), missing=place)})
         shown.append(Shown(id=one.id, pair=pair, label=one.label))
     return trial.model_copy(update={"shown": shown, "awaited": None})

@@ -1,4 +1,4 @@
-"""The judged pairs that files, or rows given to `Engine`, come to."""
+"""Works out which labels stand in files of judged pairs, or in the rows that are given to `Engine`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,8 +15,8 @@ from streamer.records.pairs import digest
 
 
 class Judged(NamedTuple):
-    labels: list[ExpertLabel]  # each source's, oldest first. Each has a pair and a label
-    notes: list[str]
+    labels: list[ExpertLabel]  # every source's standing labels, oldest first. Each has a pair and a label
+    notes: list[str]  # remarks on the files, for the user
 
 
 def read_judged(tables: Sequence[Table], rule: Resolve) -> Judged:
@@ -40,10 +40,11 @@ def read_judged(tables: Sequence[Table], rule: Resolve) -> Judged:
 def standing_rows(labels: Sequence[ExpertLabel], origin: str) -> list[ExpertLabel]:
     """Return the labels that stand, oldest first, each with its pair.
 
-    Files reuse ids, so one id with another pair is another event. A row with only an id is about all that id's pairs.
+    Files often reuse ids, so the same id with another pair is taken as another event. A row that has only an id applies
+    to every pair that this id has had so far. `origin` names the rows in an error message.
     """
     pairs_of: dict[str, dict[str, ExpertLabel]] = defaultdict(dict)  # for each id, a row with each of its pairs
-    whole: list[ExpertLabel] = []
+    with_pairs: list[ExpertLabel] = []
     keys: list[str] = []
     for label in (labels[place] for place in oldest_first(labels)):
         known = pairs_of[label.event_id]
@@ -53,13 +54,15 @@ def standing_rows(labels: Sequence[ExpertLabel], origin: str) -> list[ExpertLabe
             raise Stop(f"{origin}: the row for '{label.event_id}' has no query and ad. Every row needs its pair.")
         for pair_hash in [label.pair.hash] if label.pair else known:
             texts = {"query": known[pair_hash].query, "ad": known[pair_hash].ad}
-            whole.append(label if label.pair else ExpertLabel(**dict(label) | texts))
+            with_pairs.append(label if label.pair else ExpertLabel(**dict(label) | texts))
             keys.append(digest(label.event_id, pair_hash))
-    return [whole[place] for place in sorted(chain.from_iterable(standing_places(whole, keys).values()))]
+    places = chain.from_iterable(standing_places(with_pairs, keys).values())
+    return [with_pairs[place] for place in sorted(places)]
 
 
 def by_pair(labels: Iterable[ExpertLabel]) -> list[list[ExpertLabel]]:
     """Return each pair's standing labels, whatever their ids: one for each source, oldest first."""
-    whole = [label for label in labels if label.pair]
-    pair_hashes = [label.pair.hash for label in whole if label.pair]
-    return [[whole[place] for place in places] for places in standing_places(whole, pair_hashes).values() if places]
+    with_pairs = [label for label in labels if label.pair]
+    pair_hashes = [label.pair.hash for label in with_pairs if label.pair]
+    places_by_pair = standing_places(with_pairs, pair_hashes)
+    return [[with_pairs[place] for place in places] for places in places_by_pair.values() if places]

@@ -14,7 +14,7 @@ from streamer.records.pairs import Pair
 from streamer.records.scale import Scale
 from streamer.settings import Settings
 
-MOST_SOURCES = 100  # for one event. The oldest give way
+MOST_SOURCES = 100  # An event with more sources than this loses its oldest labels.
 NO_JUDGMENT = Judgment(label=None, version=Version(-(2**62), 0, 0, 0))
 _FORMER_PAIRS = 4
 _VERSION = attrgetter("version")
@@ -23,7 +23,7 @@ Versioned = tuple[ExpertLabel, Version]
 
 
 def with_label(record: Update | None, label: ExpertLabel, version: Version, generation: str = "") -> Update:
-    """Return an event's record with one more label merged in. An event with none gets one, of that generation."""
+    """Return an event's record with one more label merged in. If it has no record yet, one is made in `generation`."""
     record = record or Update(
         generation=generation, event_id=label.event_id, judgment=NO_JUDGMENT, first_label_ms=version.timestamp_ms
     )
@@ -44,7 +44,12 @@ def _pairs_with(record: Update, pair: Pair, version: Version) -> dict[str, objec
 
 
 def _with_judgment(record: Update, label: ExpertLabel, version: Version) -> Update:
-    said = {"grade": label.grade, "reason": label.reason} if label.label else {}
+    """Return the record with this label as its source's, unless that source has a later one.
+
+    A label with no value withdraws its own source's label if `withdraw` is set. Otherwise it is a retraction, which
+    removes the earlier labels of every source.
+    """
+    details = {"grade": label.grade, "reason": label.reason} if label.label else {}
     pair_hash = label.pair.hash if label.pair else None
     new = Judgment(
         label=label.label,
@@ -52,7 +57,7 @@ def _with_judgment(record: Update, label: ExpertLabel, version: Version) -> Upda
         source=label.source,
         decision_id=label.decision_id,
         pair_hash=pair_hash,
-        **said,
+        **details,
     )
     judgments = list(record.judgments)
     retraction = record.retraction
@@ -60,27 +65,33 @@ def _with_judgment(record: Update, label: ExpertLabel, version: Version) -> Upda
         judgments.append(new)
     else:
         retraction = max(new, retraction or new, key=_VERSION)
-    by_source = {one.source: one for one in sorted(judgments, key=_VERSION)}
-    later = (one for one in by_source.values() if not retraction or one.version > retraction.version)
-    kept = tuple(sorted(later, key=_VERSION)[-MOST_SOURCES:])
-    return _led_by_the_latest(record.model_copy(update={"judgments": kept, "retraction": retraction}))
+    latest_by_source = {one.source: one for one in sorted(judgments, key=_VERSION)}
+    unretracted = (one for one in latest_by_source.values() if not retraction or one.version > retraction.version)
+    kept = tuple(sorted(unretracted, key=_VERSION)[-MOST_SOURCES:])
+    return _with_latest_judgment(record.model_copy(update={"judgments": kept, "retraction": retraction}))
 
 
-def _led_by_the_latest(record: Update) -> Update:
-    """The latest standing label says which pair and decision the record is about."""
-    latest = [record.retraction, *record.judgments, *(one for one in record.judgments if one.label)][-1]
+def _with_latest_judgment(record: Update) -> Update:
+    """Return the record with its latest label as `judgment`, which says what pair and decision the record is about.
+
+    If no source has a label, the latest withdrawal takes that place, or else the retraction.
+    """
+    labelled = [one for one in record.judgments if one.label]
+    others = [record.retraction, *record.judgments]
+    latest = labelled[-1] if labelled else others[-1]
     return record.model_copy(update={"judgment": latest})
 
 
 def resolved(record: Update, settings: Settings) -> Update:
-    """Return the record with the one label that its sources' labels come to under these settings."""
-    record = _led_by_the_latest(record)
+    """Return the record with its sources' labels combined into one, under `labels.resolve` and the scale."""
+    record = _with_latest_judgment(record)
     label, grade, reason, _ = resolve(record.standing, settings.labels.resolve, settings.scale)
     judgment = record.judgment.model_copy(update={"label": label, "grade": grade, "reason": reason})
     return record.model_copy(update={"judgment": judgment, "scale_split_key": settings.scale.split_key})
 
 
 def judge_tallies(record: Update, scale: Scale) -> Iterator[tuple[str, int]]:
+    """Return what this record adds to the counts of how often judges agree, with each other and with the model."""
     trial = scored_trial(record)
-    model = trial.label if trial and trial.review != "uncertain" else None
-    return agreement_tallies([under(scale, one) for one in record.standing], model)
+    model_label = trial.label if trial and trial.review != "uncertain" else None
+    return agreement_tallies([under(scale, one) for one in record.standing], model_label)

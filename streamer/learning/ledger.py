@@ -1,9 +1,10 @@
-"""Where each recent decision is in `labeled-events`, by `event_id`.
+"""An index on disk from each recent `event_id` to the positions of its decisions in `labeled-events`.
 
 Invariants:
 - It is a cache of that topic. Rows and the offsets that they reach are committed together, after Kafka's commit.
-- A row is a hash and a position, and no more; the decision itself stays in Kafka.
-- Rows are kept in one table per slice of stream time, so inserts touch one small tree and expiry drops a table.
+- A row holds only the id's hash and a position. The decision itself stays in Kafka.
+- Rows are split by their records' timestamps into slices, with a table for each. So an insert touches one small table,
+  and expiry drops whole tables.
 """
 
 import hashlib
@@ -48,7 +49,10 @@ def discard(path: Path, reason: str) -> None:
 
 class Ledger:
     def __init__(self, path: Path, identity: str, window: timedelta) -> None:
-        """`identity` names the topics that the offsets refer to."""
+        """Open the ledger, or start an empty one if the file is damaged or belongs to other topics.
+
+        `identity` names the topics that the offsets refer to.
+        """
         self._window_ms = window // timedelta(milliseconds=1)
         try:
             self._open(path, identity)
@@ -80,12 +84,13 @@ class Ledger:
         return dict(self._db.execute("SELECT part, next FROM offsets"))
 
     def add(self, added: Iterable[LedgerRow]) -> None:
-        """Visible to `find` at once, and durable at `commit`."""
+        """Add rows. `find` sees them at once, and `commit` makes them durable."""
         width = max(1, self._window_ms // _SLICES_PER_WINDOW)
         rows = defaultdict(list)
         latest = {}
         for event_id, timestamp_ms, place in added:
-            rows[(max(0, timestamp_ms) // width + 1) * width].append((_hash(event_id), *place))
+            until = (max(0, timestamp_ms) // width + 1) * width
+            rows[until].append((_hash(event_id), *place))
             latest[place.partition] = (place.partition, place.offset + 1, timestamp_ms)
         self._db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", latest.values())
         for until, batch in rows.items():
@@ -96,13 +101,17 @@ class Ledger:
             self._db.executemany(f"INSERT OR IGNORE INTO until_{until} VALUES (?, ?, ?)", sorted(batch))
 
     def find(self, event_ids: Collection[str]) -> list[Place]:
-        """In topic order. Two ids may share a hash, so check what is found there."""
+        """Return where these ids' decisions are, in topic order. Two ids may share a hash, so check each one's id."""
         hashes = orjson.dumps([_hash(event_id) for event_id in event_ids]).decode()
         query = "SELECT part, at FROM until_{} WHERE id IN (SELECT value FROM json_each(?))"
         return sorted(Place(*row) for until in self._slices for row in self._db.execute(query.format(until), [hashes]))
 
     def expire(self, now_ms: int) -> None:
-        """Stream time is the newest decision's, but one worker's wild clock must not empty the ledger."""
+        """Drop the slices that are older than the join window.
+
+        Age is measured from the newest decision's timestamp, or from `now_ms` if that is earlier. Otherwise one worker
+        whose clock is far ahead could empty the ledger.
+        """
         (newest,) = self._db.execute("SELECT coalesce(max(timestamp_ms), 0) FROM offsets").fetchone()
         for until in [until for until in self._slices if until < min(newest, now_ms) - self._window_ms]:
             self._db.execute(f"DROP TABLE until_{until}")

@@ -1,8 +1,11 @@
-"""The outcomes of the log's records: each labelled decision and each rehearsal, beside the expert's label.
+"""Stores the log's outcomes. An outcome is a labelled decision or a rehearsal, together with the expert's label.
 
-A query for one reference never depends on how many outcomes the others have, so rolling another model out and back
-loses nothing. Rehearsals are taken in the order of their pairs' hashes. That is a uniform sample however a file was
-sorted, and the same one on every replica. Any thread may read.
+Invariants:
+- What a query returns for one reference never depends on how many outcomes other references have. So rolling another
+  model out and back loses nothing.
+- Pairs are chosen for rehearsal, and read back, in the order of their hashes. That is a uniform sample however a file
+  was sorted, and it is the same on every replica.
+- One thread writes, and any thread may read.
 """
 
 from collections.abc import Sequence
@@ -38,7 +41,10 @@ CREATE INDEX IF NOT EXISTS rehearsed_by_reference ON rehearsed (reference, answe
 
 
 def _latest_slots(condition: str) -> str:
-    """Labels that were requested as uncertain join the window, but push none of the others out of it."""
+    """Return SQL for the slots of the latest decisions that meet a condition. Its first parameter is the window.
+
+    Decisions that were reviewed as uncertain are included, but push none of the others out of the window.
+    """
     return " UNION ".join(
         f"SELECT * FROM (SELECT slot FROM decided WHERE {condition} AND {fair} ORDER BY slot DESC LIMIT ?1)"
         for fair in ("TRUE", "review IS NOT 'uncertain'")
@@ -47,6 +53,8 @@ def _latest_slots(condition: str) -> str:
 
 _LATEST_OF_ALL = _latest_slots("TRUE")
 _LATEST_OF_ONE = f"{_latest_slots('reference = ?2')} UNION {_latest_slots('reference IS NULL')}"
+# Pool pairs with neither a rehearsal nor an answered decision under reference ?1, or with neither at all if ?1 is NULL.
+# A pair whose decision was reviewed as uncertain is left out too, since it is not a fair sample.
 _UNREHEARSED = """
 SELECT pair_hash FROM pool INDEXED BY pool_by_pair LEFT JOIN decided USING (slot)
 WHERE NOT EXISTS (SELECT 1 FROM rehearsed r WHERE r.pair_hash = pool.pair_hash AND (?1 IS NULL OR r.reference = ?1))
@@ -75,6 +83,7 @@ class OutcomeStore:
         db.script(_SCHEMA)
 
     def replace(self, key: str, slot: int, update: Update | None) -> None:
+        """Replace a key's outcomes with those of this record. With no record, remove them."""
         self._db.execute("DELETE FROM decided WHERE id = ?", key)
         self._db.execute("DELETE FROM rehearsed WHERE id = ?", key)
         if not update:
@@ -92,7 +101,10 @@ class OutcomeStore:
             self._db.put("rehearsed", slot, key, rehearsal.pair_hash, is_latest, *columns)
 
     def latest_decided(self, reference: str) -> tuple[list[Decided], list[Decided]]:
-        """Return the latest labelled decisions, oldest first: of every reference, and then of this one alone."""
+        """Return two lists of the latest labelled decisions, oldest first.
+
+        The first covers every reference. The second has only this reference's decisions, and those that logged none.
+        """
         of_all = self._decided(_LATEST_OF_ALL)
         if all(one.reference in (reference, None) for one in of_all):
             return of_all, of_all
@@ -112,7 +124,10 @@ class OutcomeStore:
         return decided
 
     def rehearsed(self, reference: str | None, limit: int) -> list[Outcome]:
-        """Return rehearsals that were answered under this reference, or with None, each pair's latest of any kind."""
+        """Return the rehearsals that the LLM answered under this reference.
+
+        If `reference` is None, return each record's latest rehearsal, whether or not the LLM was asked.
+        """
         condition = "reference = ?1 AND answered" if reference else "?1 IS NULL AND is_latest"
         return self._rehearsed(f"{condition} ORDER BY pair_hash, id", reference, limit)
 
@@ -125,7 +140,10 @@ class OutcomeStore:
         return [_outcome(columns) for _, _, _, _, *columns in rows]
 
     def count_rehearsed(self, reference: str | None) -> tuple[int, int]:
-        """Count the pairs that were rehearsed under this reference, or with None under any; and those answered."""
+        """Return how many pairs were rehearsed under this reference, and how many of them the LLM answered.
+
+        If `reference` is None, count each record's latest rehearsal.
+        """
         condition = "reference = ?1" if reference else "?1 IS NULL AND is_latest"
         [(asked, answered)] = self._db.execute(
             f"SELECT count(*), total(answered) FROM rehearsed WHERE {condition}", reference
@@ -133,7 +151,7 @@ class OutcomeStore:
         return asked, int(answered)
 
     def unrehearsed(self, reference: str | None, limit: int) -> list[str]:
-        """Return hashes of pool pairs that have no outcome under this reference, or with None, no outcome at all."""
+        """Return the hashes of pool pairs that have no outcome under this reference, or none at all if it is None."""
         return [pair_hash for (pair_hash,) in self._db.execute(_UNREHEARSED, reference, max(0, limit))]
 
     def unrehearsed_student_decisions(self, reference: str) -> list[str]:
@@ -142,7 +160,10 @@ class OutcomeStore:
 
 
 def _columns(reference: str | None, outcome: Outcome) -> tuple[Any, ...]:
-    """Return the values as SQLite gives them back, since a row's checksum is of their text."""
+    """Return an outcome's columns, in the types that SQLite gives back.
+
+    A row's checksum is taken over the text of its values, so `True` must be written as 1, and a real 1 as 1.0.
+    """
     return (
         reference,
         int(outcome.reference is not None),

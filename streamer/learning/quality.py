@@ -12,11 +12,14 @@ from streamer.records.decisions import ReviewReason
 
 OTHER_LOCALES = "other"
 _MOST_LOCALES = 20
-_LOCALE = re.compile(r"[\w .@(),/-]{1,40}")  # it becomes a metric's label, so other text counts as `other`
+# A locale becomes a metric's label, so one that does not match this is counted under `other`.
+_LOCALE = re.compile(r"[\w .@(),/-]{1,40}")
 _FEWEST_AUDITED = 50
 
 
 class ScoredDecision(NamedTuple):
+    """A decision, marked right or wrong by the expert's label."""
+
     relevant: bool  # by the expert's label
     probability: float
     final_right: bool
@@ -33,13 +36,19 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _llm_accuracy(sample: Sequence[ScoredDecision]) -> float | None:
-    """A student leaves the LLM the hard pairs, so each check counts for all the pairs that it stands for."""
+    """Assuming that each pair went to the LLM with its `ask_chance`, estimate the LLM's accuracy over all pairs.
+
+    A student answers most easy pairs itself, so a plain mean would understate it. Each answer is therefore weighted by
+    the inverse of that chance.
+    """
     asked = [(scored.llm_right, 1 / scored.ask_chance) for scored in sample if scored.llm_right is not None]
     return fmean(*zip(*asked, strict=True)) if asked else None
 
 
 @dataclass(frozen=True)
 class Quality:
+    """The accuracy figures of recent labelled decisions."""
+
     sample: str  # `audit` or `all`
     labels: int
     final_accuracy: float | None
@@ -50,17 +59,21 @@ class Quality:
 
     @classmethod
     def of(cls, decisions: Sequence[ScoredDecision]) -> Self:
-        """From the audit sample once there is one, and never from labels asked for as uncertain."""
+        """Work out the figures, assuming that the sample is representative of traffic.
+
+        Audits are drawn uniformly, so they are the sample once there are enough of them. Until then it is every
+        decision except those that were reviewed as uncertain, which are harder than most.
+        """
         audited = [scored for scored in decisions if scored.review == "audit"]
-        enough = len(audited) >= _FEWEST_AUDITED
-        sample = audited if enough else [scored for scored in decisions if scored.review != "uncertain"]
-        named = Counter(v.locale for v in sample if v.locale and _LOCALE.fullmatch(v.locale))
-        common = {locale for locale, _ in named.most_common(_MOST_LOCALES)}
+        has_enough_audits = len(audited) >= _FEWEST_AUDITED
+        sample = audited if has_enough_audits else [scored for scored in decisions if scored.review != "uncertain"]
+        locale_counts = Counter(one.locale for one in sample if one.locale and _LOCALE.fullmatch(one.locale))
+        common = {locale for locale, _ in locale_counts.most_common(_MOST_LOCALES)}
         locales: dict[str, list[bool]] = defaultdict(list, {OTHER_LOCALES: []})
         for scored in sample:
             locales[scored.locale if scored.locale in common else OTHER_LOCALES].append(scored.final_right)
         return cls(
-            sample="audit" if enough else "all",
+            sample="audit" if has_enough_audits else "all",
             labels=len(sample),
             final_accuracy=_mean([scored.final_right for scored in sample]),
             llm_accuracy=_llm_accuracy(sample),

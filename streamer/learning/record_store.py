@@ -1,4 +1,10 @@
-"""The last record of each key of the log, less its vectors, which the pool keeps. Any thread may read it."""
+"""Stores the last record of each key of the log.
+
+Invariants:
+- A record is stored without its vectors, which the pool keeps.
+- The tables `waiting` and `unreviewed_ties` are derived from the records, and change together with them.
+- One thread writes, and any thread may read.
+"""
 
 from collections.abc import Collection, Iterator
 
@@ -66,7 +72,7 @@ class RecordStore:
         return list(self.get(keys).values())
 
     def naming(self, reference: str) -> Iterator[list[Update]]:
-        """Yield, in batches, every record that may have something under this reference."""
+        """Yield, in batches, every record whose text contains this reference. That includes all with its rewards."""
         query = "SELECT * FROM records WHERE slot > ? AND instr(body, ?) ORDER BY slot LIMIT 1000"
         slot = -1
         while rows := self._db.verified(query, slot, orjson.dumps(reference)):

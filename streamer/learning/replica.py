@@ -1,8 +1,8 @@
-"""The model as a function of the log.
+"""A replica: one process's copy of the model, which it builds by applying the log's records.
 
 Invariants:
-- Applying a record replaces whatever its key contributed. So the state depends only on the last record of each
-  key: not on what was seen twice, or never seen because of compaction.
+- Applying a record replaces whatever its key contributed. So the state depends only on the last record of each key. It
+  makes no difference if a record was read twice, or if compaction removed an earlier one.
 - One thread applies, refits and checkpoints. Others read `pool` and `records`, or take `model`, which is immutable.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import structlog
 
@@ -40,6 +40,8 @@ log = structlog.get_logger()
 
 
 class Entry(NamedTuple):
+    """A record of the log, before it is parsed."""
+
     offset: int
     key: str
     value: bytes | None
@@ -56,11 +58,11 @@ class Model:
     calibrator: Calibrator
     comparison: control.Comparison
     quality: Quality
-    digest: int  # of the exact sums behind θ, and small enough to be a metric
+    digest: int  # a hash of the exact sums behind θ, short enough to be a metric's value
     tallies: Counter[str]
     pool_sizes: Counter[Label]
     fair_outcomes: int  # labelled decisions in the window that were not requested as uncertain
-    own_fair_outcomes: int  # those that the LLM answered under this reference
+    own_fair_outcomes: int  # the same, counting only those that the LLM answered under this reference
 
     @property
     def is_calibrated(self) -> bool:
@@ -77,7 +79,7 @@ class Replica:
         folder: Path | None = None,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
-        """With a `folder`, it resumes from the checkpoint there. `aliases` are as for `Keys`."""
+        """Resume from the checkpoint in `folder`, or with none, start empty in memory. `aliases` are as for `Keys`."""
         self.generation = generation
         self.settings = settings
         self.keys = Keys(settings, generation, aliases)
@@ -91,7 +93,7 @@ class Replica:
         self._features = Features(dimension)
         self._sums = RewardSums(self._features.size, self.keys.reference)
         self._sums_changed = False  # since the last checkpoint
-        self._has_news = False  # for the next refit
+        self._outcomes_changed = False  # since the last refit
         self._restore_sums()
         if self._checkpoint.earlier:
             self._migrate(self._checkpoint.earlier)
@@ -99,6 +101,7 @@ class Replica:
         self.model = self._fit()
 
     def _restore_sums(self) -> None:
+        """Load the saved reward sums. If the reference has changed, work out the new one's sums from the records."""
         saved = self._checkpoint.sums()
         if saved and self.last_checkpoint.reference == self.keys.reference:
             self._sums.load(saved, with_own=True)
@@ -123,7 +126,7 @@ class Replica:
         return self._checkpoint.header
 
     def apply(self, entries: Iterable[Entry]) -> int:
-        """Apply those that are new. Return how many were malformed."""
+        """Apply the entries that have not been applied yet. Return how many of them were malformed."""
         new = [entry for entry in entries if entry.offset >= self.offset]
         records = [self._read(entry) for entry in new]
         self._replace([(entry.offset, entry.key, record) for entry, record in zip(new, records, strict=True)])
@@ -131,7 +134,7 @@ class Replica:
         return sum(entry.value is not None and not record for entry, record in zip(new, records, strict=True))
 
     def _replace(self, changes: Iterable[tuple[int, str, Update | None]]) -> None:
-        """For each offset, key and record: take out what the key contributed, and put in what it now does."""
+        """Apply each (offset, key, record): remove what the key's former record contributed, and add the new one."""
         reward_rows: list[tuple[reward.RewardRow, int]] = []
         for offset, key, record in changes:
             former = self.records.replace(key, offset, record)
@@ -141,7 +144,7 @@ class Replica:
                     reward_rows += [(row, direction) for row in reward.reward_rows(counted)]
             if any(one and (one.trial or one.rehearsals) for one in (former, record)):
                 self.outcomes.replace(key, offset, record)
-                self._has_news = True
+                self._outcomes_changed = True
             self.pool.replace(key, _member(offset, record) if record else None)
             self.offset = offset + 1
         if reward_rows:
@@ -159,26 +162,34 @@ class Replica:
         self.offset = max(self.offset, offset)
 
     def refit(self) -> None:
-        counts: dict[str, Any] = {"tallies": self.tallies.copy(), "pool_sizes": self.pool.sizes}
-        self.model = self._fit() if self._has_news else replace(self.model, version=self.offset, **counts)
-        self._has_news = False
+        """Bring `model` up to date. Fitting is slow, so if no outcome has changed, only the counts are updated."""
+        if self._outcomes_changed:
+            self.model = self._fit()
+        else:
+            self.model = replace(
+                self.model, version=self.offset, tallies=self.tallies.copy(), pool_sizes=self.pool.sizes
+            )
+        self._outcomes_changed = False
 
     def checkpoint(self) -> None:
-        now = {
+        progress = {
             "offset": self.offset,
             "tallies": dict(self.tallies),
             "reference": self.keys.reference,
             "written_at": time.time(),
         }
         sums = self._sums.to_bytes() if self._sums_changed else None
-        self._checkpoint.commit(self.last_checkpoint.model_copy(update=now), sums)
+        self._checkpoint.commit(self.last_checkpoint.model_copy(update=progress), sums)
         self._sums_changed = False
 
     def close(self) -> None:
         self._checkpoint.db.close()
 
     def _read(self, entry: Entry) -> Update | None:
-        """An unusable record empties its key: after compaction, a new replica would see no earlier one either."""
+        """Parse an entry. Return None, which empties its key, for a tombstone or a malformed record.
+
+        Keeping the key's earlier record would make replicas differ: after compaction, a new one would never see it.
+        """
         if entry.value is None:
             return None
         try:
@@ -192,28 +203,30 @@ class Replica:
             )
         features = [part.features for part in (update.trial, *update.rehearsals) if part and part.features is not None]
         awaited = update.trial and update.trial.awaited
-        whole = (
+        is_well_formed = (
             update.event_id == entry.key
             and len(update.vectors or b"") == (4 * self.pool.dimension if update.pair else 0)
             and (not awaited or 0 <= awaited.missing < len(awaited.demonstrations))
             and all(len(row) == 2 * self._features.size for row in features)
         )
-        return update if whole else self._refuse(entry)
+        return update if is_well_formed else self._refuse(entry)
 
     def _refuse(self, entry: Entry) -> Update | None:
         log.error("refusing a malformed record of model-updates", offset=entry.offset)
         return None
 
     def _fit(self) -> Model:
-        reference, settings = self.keys.reference, self.settings
+        reference = self.keys.reference
+        settings = self.settings
         decided, own = self.outcomes.latest_decided(reference)
         fair = [one.outcome for one in decided if one.scored.review != "uncertain"]
         own_fair = sum(one.outcome.reference == reference and one.scored.review != "uncertain" for one in own)
-        # Rehearsals only make up for what real decisions lack.
+        # Rehearsals are used only while there are too few real decisions.
         seeds_wanted = settings.calibration.window - len(fair) if len(fair) < settings.outcomes_wanted else 0
         with_evidence = self.outcomes.rehearsed(None, seeds_wanted) + [one.outcome for one in decided]
-        answered = self._answered(own, rehearsals=settings.outcomes_wanted - own_fair)
-        # Decisions that logged no reference count towards accuracy only from this reference's first on.
+        answered = self._answered(own, most_rehearsals=settings.outcomes_wanted - own_fair)
+        # A decision that logged no reference may date from other settings. It counts towards the accuracy figures only
+        # if it comes after this reference's first decision.
         since_first = dropwhile(lambda one: one.reference != reference, own)
         sums = self._sums.weighted(self._features.intercept)
         return Model(
@@ -231,12 +244,13 @@ class Replica:
             own_fair_outcomes=own_fair,
         )
 
-    def _answered(self, own: Iterable[Decided], rehearsals: int) -> list[Outcome]:
-        """Return the outcomes in which the LLM answered under this reference, with up to so many rehearsed seeds."""
+    def _answered(self, own: Iterable[Decided], most_rehearsals: int) -> list[Outcome]:
+        """Return the outcomes in which the LLM answered under this reference: rehearsals first, then real decisions."""
         reference = self.keys.reference
         real = [one.outcome for one in own]
-        answered = self.outcomes.rehearsed(reference, rehearsals)
-        # Each labelled decision of a student counts by its rehearsal, or the calibrator would meet only hard pairs.
+        answered = self.outcomes.rehearsed(reference, most_rehearsals)
+        # A student's decision has no answer from the LLM, so its rehearsal is used in its place. Otherwise the
+        # calibrator would be fitted mostly to the hard pairs, which the student leaves to the LLM.
         decided_by_student = sum(outcome.ask_chance < 1 and not outcome.reference for outcome in real)
         if decided_by_student:
             answered = [outcome for outcome in answered if outcome.ask_chance == 1]
@@ -245,7 +259,9 @@ class Replica:
 
 
 def _member(slot: int, update: Update) -> Member | None:
-    label, labeled_at_us = update.judgment.label, update.judgment.version.labeled_at_us
+    """Return the record as a member of the pool, or None if it lacks a label or a pair."""
+    label = update.judgment.label
+    labeled_at_us = update.judgment.version.labeled_at_us
     if not (label and update.pair and update.vectors):
         return None
     member = Member.of(slot, labeled_at_us, update.event_id, update.pair, label, update.vectors)

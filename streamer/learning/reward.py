@@ -12,6 +12,8 @@ from streamer.selection.features import Features
 
 
 class RewardRow(NamedTuple):
+    """One training example for the bandit: a prompt's features, and the continuous and discrete rewards it earned."""
+
     row: Floats
     rewards: tuple[float, float]
     reference: str | None
@@ -22,12 +24,14 @@ def rewards(answer: Answer, truth: Label) -> tuple[float, float]:
     matched = float(answer.label == truth)
     if answer.probability is None:
         return matched, matched
-    return answer.probability if truth == "relevant" else 1 - answer.probability, matched
+    probability_of_truth = answer.probability if truth == "relevant" else 1 - answer.probability
+    return probability_of_truth, matched
 
 
 def skip_reason(update: Update) -> SkipReason | None:
     """Return why a labelled decision earns no reward, if it earns none."""
-    trial, pair = update.trial, update.pair
+    trial = update.trial
+    pair = update.pair
     if not trial or not pair or not update.judgment.label:
         return None
     if pair.hash != trial.pair.hash:
@@ -42,31 +46,37 @@ def skip_reason(update: Update) -> SkipReason | None:
 
 
 def _has_scale_changed(update: Update, split_key_then: str | None) -> bool:
-    """Return whether a grade has since moved between relevant and irrelevant, so that an answer means another thing."""
+    """Return whether the scale's split into relevant and irrelevant grades has changed since an answer was given."""
     return split_key_then not in (None, update.scale_split_key)
 
 
 def valid_rehearsals(update: Update) -> list[Rehearsal]:
     """Return the rehearsals that still count.
 
-    A rehearsal lapses with the record's label, pair or scale. It also gives way to a real decision that shows as much.
+    A rehearsal stops counting if the record loses its label, or if its pair or the scale changes. It also gives way to
+    a real decision that tells the model as much: any decision replaces a rehearsal that has only evidence, and the
+    LLM's decision replaces a rehearsal under the same reference. A decision reviewed as uncertain replaces neither.
     """
     pair = update.pair
     if not (update.rehearsals and update.judgment.label and pair):
         return []
     is_fair = update.trial and update.trial.review != "uncertain"
     real = judged(update) if is_fair else None
-    displaced = (None, real[0].reference) if real else ()
+    replaced_references: tuple[str | None, ...] = ()
+    if real:
+        real_outcome, _ = real
+        replaced_references = (None, real_outcome.reference)
     return [
         one
         for one in update.rehearsals
         if one.pair_hash == pair.hash
-        and one.reference not in displaced
+        and one.reference not in replaced_references
         and not _has_scale_changed(update, one.scale_split_key)
     ]
 
 
 def reward_rows(update: Update) -> list[RewardRow]:
+    """Return what the bandit learns from this record: a row for its decision, and one for each rehearsal."""
     truth = update.judgment.label
     trial = None if skip_reason(update) else update.trial
     return [
@@ -91,8 +101,8 @@ def outcome_of(update: Update, asked: Trial | Rehearsal) -> Outcome:
 def _ask_chance(update: Update, asked: Trial | Rehearsal) -> float:
     """Return the chance that the student left this pair to the LLM.
 
-    The rehearsal of a student's decision stands in for the call that was skipped, so it has that call's chance. Any
-    other rehearsal was certain to be asked.
+    The rehearsal of a student's decision stands in for the call that was skipped, so it has that call's chance. For any
+    other rehearsal the chance is 1.
     """
     stamp = update.trial and update.trial.student
     if not stamp or (isinstance(asked, Rehearsal) and stamp.check):
@@ -101,23 +111,30 @@ def _ask_chance(update: Update, asked: Trial | Rehearsal) -> float:
 
 
 def scored_trial(update: Update) -> Trial | None:
-    """Return the decision, if it was the model's own and was about what the experts judged."""
-    trial, pair = update.trial, update.pair
+    """Return the record's decision if it can be scored against the experts' label.
+
+    It cannot if it only repeated an expert's label, or if the pair or the scale has changed since.
+    """
+    trial = update.trial
+    pair = update.pair
     if not (trial and pair) or trial.decided_by == "expert" or trial.pair.hash != pair.hash:
         return None
     return None if _has_scale_changed(update, trial.policy.scale_split_key) else trial
 
 
 def judged(update: Update) -> tuple[Outcome, ScoredDecision] | None:
-    """Return what a labelled decision tells the calibrator, and the accuracy figures."""
-    trial, truth = scored_trial(update), update.judgment.label
+    """Return a labelled decision as an outcome for the calibrator, and as a score for the accuracy figures."""
+    trial = scored_trial(update)
+    truth = update.judgment.label
     if not (trial and truth):
         return None
     if trial.policy.generation != update.generation:
-        return None  # its evidence is on another embedder's scale
-    outcome, llm_right = outcome_of(update, trial), trial.llm.label == truth if trial.llm else None
-    right = trial.label == truth
-    return outcome, ScoredDecision(outcome.relevant, trial.probability, right, llm_right, trial.locale, trial.review)
+        return None  # Its evidence came from another embedder, and cannot be compared with this one's.
+    outcome = outcome_of(update, trial)
+    final_right = trial.label == truth
+    llm_right = trial.llm.label == truth if trial.llm else None
+    scored = ScoredDecision(outcome.relevant, trial.probability, final_right, llm_right, trial.locale, trial.review)
+    return outcome, scored
 
 
 def tallies(update: Update) -> list[str]:

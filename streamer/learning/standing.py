@@ -1,4 +1,6 @@
-"""Which labels stand. Every command asks here, and the answer comes from the learner's own rule, `with_label`.
+"""Works out which labels stand: those that have not been corrected, withdrawn or retracted.
+
+Every command asks here, and the answer comes from the learner's own rule, `with_label`.
 
 Invariants:
 - A label that is in the log is taken as it was logged. It is never parsed again, so no change of settings can hide it.
@@ -18,6 +20,8 @@ _NEEDED = ("generation", "event_id", "judgment", "judgments", "retraction", "sta
 
 
 class LabelNews(NamedTuple):
+    """The labels that have arrived since a reader last looked."""
+
     logged: Iterable[Entry]  # records of the log in use, in its order
     unlogged: Iterable[Versioned]  # labels that the learner has yet to merge
 
@@ -52,18 +56,19 @@ def _without_bulk(record: Update) -> Update:
 
 
 def oldest_first(labels: Sequence[ExpertLabel]) -> list[int]:
-    """Return the places of a file's labels, by date if every one has a date, and otherwise as they came."""
+    """Return the indexes of a file's labels, by date if every one has a date, and otherwise in the file's order."""
     dates = [label.labeled_at for label in labels if label.labeled_at]
     places = range(len(labels))
     return sorted(places, key=dates.__getitem__) if len(dates) == len(labels) else list(places)
 
 
 def standing_places(labels: Sequence[ExpertLabel], keys: Sequence[str]) -> dict[str, list[int]]:
-    """Return the places of the labels that stand under each key, oldest first, for labels that come from files.
+    """Return the indexes of the labels that stand under each key, oldest first, for labels that come from files.
 
     A label's key takes the place of its `event_id`: labels with the same key are about the same thing.
     """
     places = oldest_first(labels)
+    # A label's rank in that order is given as its version's offset, which leads back to the label after the merge.
     unlogged = (
         (
             ExpertLabel(event_id=keys[place], label=labels[place].label, source=labels[place].source),

@@ -25,7 +25,7 @@ _REFERENCES_KEPT = 4
 
 
 def generation_of(embedder_fingerprint: str) -> str:
-    """Names a space of vectors and features. Records of two generations never meet."""
+    """Return the name of an embedder and a layout of features. A log holds records of one generation only."""
     return digest(embedder_fingerprint, str(features.VERSION))[:12]
 
 
@@ -42,11 +42,16 @@ class Version(NamedTuple):
         return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.labeled_at_us)
 
     def no_later_than_sent(self) -> Self:
-        """A date ahead of its own record, as from a wrong time zone, would outrank the corrections that follow it."""
+        """Return the version with its date capped at the time when the label was sent.
+
+        A date in the future, as from a wrong time zone, would otherwise outrank the corrections that follow it.
+        """
         return self._replace(labeled_at_us=min(self.labeled_at_us, 1000 * self.timestamp_ms))
 
 
 class Judgment(Record):
+    """An expert's label as the log keeps it. One whose `label` is None is a withdrawal, a retraction or a tie."""
+
     label: Label | None
     version: Version
     source: str | None = None
@@ -57,13 +62,15 @@ class Judgment(Record):
 
 
 class StatedPair(Record):
-    """The pair from the greatest label that came with one."""
+    """The pair that the latest label gave, among the labels that gave one."""
 
     pair: Pair
     version: Version
 
 
 class Shown(Record):
+    """A demonstration as it was in a decision's prompt."""
+
     id: str
     pair: Pair
     label: Label
@@ -73,7 +80,7 @@ class Awaited(Record):
     """A decision's demonstrations, while the log lacks the text of one."""
 
     demonstrations: list[Demonstration]
-    missing: int  # the place of the first such
+    missing: int  # the index of the first one whose text is lacking
 
 
 class Trial(Record):
@@ -93,34 +100,36 @@ class Trial(Record):
     review: ReviewReason | None = None
     student: StudentStamp | None = optional()
     grade: str | None = optional()
-    shown: list[Shown] | None  # None if the text of a demonstration is not to be had
+    shown: list[Shown] | None  # None while the log lacks the text of a demonstration
     awaited: Awaited | None = None
     features: bytes | None = None
 
 
 class Rehearsal(Record):
-    """A labelled pair, taken as if it were new. Its own label is hidden from the evidence and the prompt."""
+    """The result of deciding a labelled pair as if it were new, with its label hidden from the evidence and prompt."""
 
     pair_hash: str
     evidence: Evidence
     reference: str | None = None  # None where only the evidence was gathered
     llm: Answer | None = None  # None also where the LLM was asked, and gave no answer
     features: bytes | None = None
-    scale_split_key: str | None = optional(stored_as="line")  # when it was rehearsed
+    scale_split_key: str | None = optional(stored_as="line")  # of the scale at the time of the rehearsal
 
 
 class Update(Record):
+    """One event's record: its experts' labels, the decision that they judge, and its rehearsals."""
+
     schema_version: Literal[1, 2, 3] = 3
     generation: str
     event_id: str
-    judgment: Judgment  # what the next two come to. Each reader works that out anew, under its own settings
+    judgment: Judgment  # the next two fields, resolved to one label. Each reader does that again, by its own settings
     judgments: tuple[Judgment, ...] = ()  # each source's latest, oldest first. One with no label was withdrawn
-    retraction: Judgment | None = None  # the latest of every source's labels. None that is older stands
+    retraction: Judgment | None = None  # the latest retraction. No older label stands, whatever its source
     scale_split_key: str | None = optional(stored_as="line")  # each reader sets it from its own scale
     tie_reviewed: Version | None = optional()  # the latest judgment when a review of a tie was last requested
-    first_label_ms: int = 0  # the earliest record timestamp among its labels, which the join window applies to
+    first_label_ms: int = 0  # when its first label was sent. The join window reaches back from this time
     stated: StatedPair | None = None
-    former_pairs: tuple[Pair, ...] = ()  # a few that other labels gave this id, which decisions may have been shown
+    former_pairs: tuple[Pair, ...] = ()  # a few other pairs that labels gave this id. Prompts may have shown them
     trial: Trial | None = None
     rehearsals: tuple[Rehearsal, ...] = ()  # one for each of the last few references, oldest first
     provisional: bool = False  # logged before its id's decisions were known. Its labels will be merged again
@@ -128,15 +137,16 @@ class Update(Record):
 
     @property
     def pair(self) -> Pair | None:
-        """The latest standing label's own pair, else the decision's, else another label's."""
-        if self.stated and (wanted := self.judgment.pair_hash):
+        """The pair that this record is about: the latest standing label's, else the decision's, else any label's."""
+        wanted = self.judgment.pair_hash
+        if self.stated and wanted:
             stated = (pair for pair in (self.stated.pair, *self.former_pairs) if pair.hash == wanted)
             return next(stated, self.stated.pair)
         return next((part.pair for part in (self.trial, self.stated) if part), None)
 
     @property
     def standing(self) -> list[Judgment]:
-        """The labels that are about this record's pair."""
+        """Each source's latest label, unless it was withdrawn or retracted, or is about another pair."""
         about = (None, self.pair.hash if self.pair else None)
         return [one for one in self.judgments if one.label and one.pair_hash in about]
 
@@ -153,7 +163,10 @@ class Update(Record):
         return [*self.former_pairs, *(part.pair for part in (self.trial, self.stated) if part)]
 
     def with_rehearsal(self, rehearsal: Rehearsal) -> Self:
-        """Return the record with this rehearsal in place of its reference's last, and of one that had only evidence."""
+        """Return the record with this rehearsal added, keeping those of the last few references.
+
+        It replaces an earlier rehearsal under the same reference, and one that had only evidence.
+        """
         others = [one for one in self.rehearsals if one.reference not in (rehearsal.reference, None)]
         return self.model_copy(update={"rehearsals": (*others, rehearsal)[-_REFERENCES_KEPT:]})
 
@@ -167,7 +180,10 @@ class _Format2(Record):
 
 
 def read_update(raw: bytes) -> Update:
-    """Parse a record of any format so far, as one of today's. Raises ValueError for one that no release wrote."""
+    """Parse a record, and convert it to the present format.
+
+    Raise `ValueError` if it is malformed, and `Stop` if it is in a later format.
+    """
     try:
         update = Update.model_validate_json(raw)
     except ValueError:
@@ -184,14 +200,21 @@ def read_update(raw: bytes) -> Update:
 
 
 def _with_no_date_ahead(update: Update) -> Update:
-    """Format 1 kept dates that were ahead of their records."""
+    """Cap each date at the time when its label was sent, which format 1 did not do."""
     dated = {"judgment": update.judgment, "stated": update.stated}
-    changes = {k: v.model_copy(update={"version": v.version.no_later_than_sent()}) for k, v in dated.items() if v}
+    changes = {
+        name: part.model_copy(update={"version": part.version.no_later_than_sent()})
+        for name, part in dated.items()
+        if part
+    }
     return update.model_copy(update=changes)
 
 
 def _with_references(update: Update, rehearsal: Rehearsal | None) -> Update:
-    """Formats 1 and 2 named a reference by the model and the prompt alone, and kept one rehearsal at most."""
+    """Fill in `trial.reference` and `rehearsals` for a record of format 1 or 2.
+
+    Those formats named a reference by the model and the prompt alone, and kept one rehearsal at most.
+    """
     trial = update.trial
     if trial and trial.llm:
         trial = trial.model_copy(update={"reference": trial.llm.prompt_key})
@@ -200,8 +223,9 @@ def _with_references(update: Update, rehearsal: Rehearsal | None) -> Update:
 
 
 def _with_its_one_judgment(update: Update) -> Update:
-    """Format 1 kept only the winning label."""
-    judgment, stated = update.judgment, update.stated
+    """Fill in `judgments` or `retraction` for a record of format 1, which kept only the winning label."""
+    judgment = update.judgment
+    stated = update.stated
     if stated and stated.version == judgment.version:
         judgment = judgment.model_copy(update={"pair_hash": stated.pair.hash})
     kept = {"judgments": (judgment,)} if judgment.label else {"retraction": judgment}
