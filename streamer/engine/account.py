@@ -1,4 +1,4 @@
-"""The LLM calls of one job that a person is waiting for: one budget, one store of answers, and one bill."""
+"""Gives the LLM calls of a job, such as `label` or `evaluate`, one budget, one cache of answers and one bill."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,8 @@ from streamer.llm.gate import Call
 from streamer.llm.spending import Spending
 from streamer.settings import Settings
 
-_PATIENCE_SECONDS = 60  # a worker waits an outage out; a person at a terminal would rather be told
+# A job stops after an outage this long. A worker would go on waiting, but a person at a terminal wants to be told.
+_PATIENCE_SECONDS = 60
 
 OnBilledProgress = Callable[[str, int, int, str], None]  # the stage, how much of it is done, its size, and the bill
 
@@ -30,10 +31,15 @@ class Account:
             self._spending = Spending(self._budget, store.with_suffix(".spending.json"))
 
     def caller(self, settings: Settings) -> Caller:
-        """Use one caller at a time: this sets the shared budget's prices."""
-        self._backends.append(backend := LazyBackend(settings))
+        """Return a caller for the LLM in these settings, whose calls are charged to this account.
+
+        Use one caller at a time, since each sets the prices of the shared budget.
+        """
+        backend = LazyBackend(settings)
+        self._backends.append(backend)
         self._budget.prices = settings.budget
-        keys, limits = Keys(settings), (settings.llm.max_tokens, settings.llm.answer_attempts)
+        keys = Keys(settings)
+        limits = (settings.llm.max_tokens, settings.llm.answer_attempts)
         cache = AnswerCache(self.db, CacheKeys(keys.answer, keys.refusal, earlier.answers_identity(settings), limits))
         return Caller(backend, settings, self._observe, _PATIENCE_SECONDS, self._budget, cache)
 

@@ -9,14 +9,19 @@ from streamer.records.events import Event
 
 
 def conclude(question: Question, verdict: Verdict, policy: str, reviewer: Reviewer, now: datetime) -> Decision:
-    """`policy` is the configured one, which is named where no demonstration was selected."""
-    event, model = question.event, question.model
+    """Return the decision for a verdict, with its grade, and with the reason to review it if there is one.
+
+    `policy` is the name of the configured policy. The decision carries it when the verdict has no selection of its own.
+    """
+    event = question.event
+    model = question.model
     selection = verdict.selection or Selection(policy)
     review = None
     if verdict.review_probability is not None and not question.request.rehearsal:
         review = reviewer.reason(event.event_id, verdict.review_probability, now.timestamp())
     grader = model.calibrator.grader
-    grade, grade_probabilities = None, None
+    grade = None
+    grade_probabilities = None
     if grader:
         odds = verdict.grade_odds or grader.odds(question.evidence, verdict.llm)
         grade, grade_probabilities = grader.grade(verdict.label, verdict.probability, odds)

@@ -1,4 +1,9 @@
-"""The learner's work with the log in memory, for uses that have no Kafka."""
+"""Does the learner's work without Kafka, by applying each record straight to a replica in memory.
+
+Invariants:
+- Only the thread that holds `_writing` changes the replica.
+- Labels are ordered by when they were given to `learn`, and not by their dates.
+"""
 
 import asyncio
 import threading
@@ -29,10 +34,11 @@ class MemoryLog:
         self._joiner = Joiner(self.replica, embedder, timedelta.max)
         self.rehearser = Rehearser(settings, self.replica)
         self._clock = count()
-        self._writing = threading.Lock()  # an interrupted caller's thread may still be at work
+        # After an interrupt, the last call's thread may still be writing when the next call begins.
+        self._writing = threading.Lock()
 
     def learn(self, labels: Iterable[ExpertLabel], decisions: Iterable[Decision] = ()) -> None:
-        """Of an event's labels, the last one wins."""
+        """Join these labels with their decisions, and refit. For each event, a source's last label counts."""
         known = DecisionsInMemory(decisions)
         with self._writing:
             for batch in batched(labels, 1_000):
@@ -42,14 +48,24 @@ class MemoryLog:
             self.replica.refit()
 
     async def rehearse(self, pipeline: Pipeline, on_each: Callable[[], None] = lambda: None) -> None:
-        # The bandit learns between batches. They grow, since it changes less and less, and each one idles the LLM.
-        size, results = _FIRST_REHEARSALS, list[tuple[Event, Decision | Reject]]()
-        while events := (await asyncio.to_thread(self._log_rehearsals, results))[:size]:
-            results = list(zip(events, await pipeline.decide(events, on_each, rehearsal=True), strict=True))
+        """Rehearse until nothing is due. `on_each` is called after each pair.
+
+        The bandit learns between batches, and meanwhile the LLM is idle. So each batch is larger than the last, as the
+        bandit changes less and less.
+        """
+        size = _FIRST_REHEARSALS
+        results: list[tuple[Event, Decision | Reject]] = []
+        while True:
+            due = await asyncio.to_thread(self._log_rehearsals, results)
+            if not due:
+                return
+            events = due[:size]
+            outcomes = await pipeline.decide(events, on_each, rehearsal=True)
+            results = list(zip(events, outcomes, strict=True))
             size += size // 2
 
     def _log_rehearsals(self, results: Iterable[tuple[Event, Decision | Reject]]) -> list[Event]:
-        """Returns those that are still due."""
+        """Log these results, gather the evidence that is lacking, and refit. Return the pairs that are still due."""
         with self._writing:
             self._append(self.rehearser.records(self.rehearser.rehearsals(results)))
             while updates := self.rehearser.gather_evidence(_EVIDENCE_BATCH):

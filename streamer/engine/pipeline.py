@@ -1,4 +1,6 @@
-"""Embed, plan, ask, conclude. Every decision takes this path, whether it is for a topic, a file or a report.
+"""The pipeline that decides events: it embeds each pair, plans who answers, asks the LLM if need be, and concludes.
+
+Every decision takes this path, whether it is for a topic, a file or a report.
 
 Invariants:
 - All state here belongs to the event loop. Embedding and planning run on a thread each, and hand back values.
@@ -38,28 +40,30 @@ log = structlog.get_logger()
 EMBED_BATCH = 128
 _PLAN_BATCH = 8
 _SET_ASIDE_SECONDS = 86_400
-_SELECTIONS = 3  # for one event, before it is asked with no demonstrations
+_MOST_SELECTIONS = 3  # If the LLM fails on this many sets of demonstrations, the pair is asked with none.
 
 
 T = TypeVar("T")
-Embedded = asyncio.Queue[tuple[Request, Floats] | None]  # None follows the last
+Embedded = asyncio.Queue[tuple[Request, Floats] | None]  # None marks the end of the requests
 
 
 class Pipeline:
     def __init__(self, context: Context, embedder: Embedder, caller: Caller, rival: NamedPolicy | None = None) -> None:
         self.caller = caller
-        self.draining = False  # once set, by any thread, no call is started
-        self.set_aside: Mapping[str, str] = {}  # ids by pair hash. Replaced and never changed, so threads may read it
+        self.draining = False  # Any thread may set it. From then on, no request is started.
+        # The ids of demonstrations that the LLM fails on, by pair hash. It is a copy of `_set_aside` that is replaced
+        # and never changed, so other threads may read it.
+        self.set_aside: Mapping[str, str] = {}
         self._settings = context.settings
         self._observe = context.observe
         self._embedder = embedder
         self._planner = Planner(context, rival)
-        # A search that OpenMP spreads would wait for a second core, which the embedder is using.
+        # Planning gets one OpenMP thread. A search on several would wait for cores that the embedder is using.
         self._planning = ThreadPoolExecutor(1, "plan", partial(threadpool_limits, 1, user_api="openmp"))
         self._reviewer = Reviewer(context.settings.review)
         self._set_aside: TTLCache[str, str] = TTLCache(10_000, _SET_ASIDE_SECONDS)
         self._calls: dict[Request, asyncio.Task[None]] = {}
-        self._calls_by_pair: dict[str, asyncio.Task[None]] = {}  # for repeats to wait on
+        self._calls_by_pair: dict[str, asyncio.Task[None]] = {}  # A repeat of a pair waits for the call that is out.
         self._admitted: set[Request] = set()
         self._room_freed = asyncio.Event()
 
@@ -69,13 +73,13 @@ class Pipeline:
 
     @property
     def load(self) -> int:
-        """The number of requests that are being asked, or stand ready to be."""
+        """The number of requests that have an LLM slot, or have a prompt and are waiting for a slot."""
         return len(self._admitted)
 
     async def decide(
         self, events: Sequence[Event], on_each: Callable[[], None] = lambda: None, *, rehearsal: bool = False
     ) -> list[Decision | Reject]:
-        """Return the outcomes in order. Each decision takes its event's id."""
+        """Decide these events, and return their outcomes in order. Each `decision_id` is its event's id."""
         outcomes: dict[int, Decision | Reject] = {}
 
         def keep(number: int, outcome: Decision | Reject) -> None:
@@ -117,12 +121,14 @@ class Pipeline:
     async def _admit(self, embedded: Embedded, tasks: asyncio.TaskGroup) -> None:
         """Plan twice as many requests as the LLM has slots, so that a prompt stands ready whenever one frees."""
         slots = self._settings.llm.concurrency
+        most_admitted = 2 * slots
+        least_room = min(_PLAN_BATCH, slots / 2)  # Planning costs less in batches, so it waits for this much room.
         has_ended = False
         while not has_ended:
-            while 2 * slots - self.load < min(_PLAN_BATCH, slots / 2):
+            while most_admitted - self.load < least_room:
                 self._room_freed.clear()
                 await self._room_freed.wait()
-            items = await take(embedded, min(4 * _PLAN_BATCH, 2 * slots - self.load))
+            items = await take(embedded, min(4 * _PLAN_BATCH, most_admitted - self.load))
             has_ended = items[-1] is None
             batch = dict(item for item in items if item and self._is_wanted(item[0]))
             for plan in await self._plan(batch) if batch else ():
@@ -133,7 +139,8 @@ class Pipeline:
         return not request.cancelled and not self.draining
 
     async def _plan(self, batch: Mapping[Request, Floats]) -> list[Plan]:
-        if len(self._set_aside) != len(self.set_aside):  # one has expired
+        has_one_expired = len(self._set_aside) != len(self.set_aside)
+        if has_one_expired:
             self.set_aside = dict(self._set_aside)
         started = time.monotonic()
         vectors = np.array(list(batch.values()))
@@ -145,6 +152,7 @@ class Pipeline:
         return await asyncio.get_running_loop().run_in_executor(self._planning, work)
 
     def _start(self, plan: Plan, tasks: asyncio.TaskGroup) -> None:
+        """Conclude a plan that has its answer, or else start its call. A waiting repeat does not count as load."""
         if not isinstance(plan.step, CallToMake):
             self._conclude(plan.question, plan.step)
             return
@@ -194,19 +202,22 @@ class Pipeline:
         self._conclude(question, step)
 
     async def _ask(self, question: Question, call: CallToMake) -> tuple[Question, LlmAnswer]:
-        """Return the answer with its question, which is a new one if the LLM failed on the first demonstrations."""
+        """Ask the LLM, and return the question and its answer.
+
+        If the LLM fails on a demonstration, others are selected, and the question returned is the one made for them.
+        """
         request = question.request
         request.asked_at = time.monotonic()
         selections = 1
         while True:
             try:
-                # A prompt that keeps failing gives up its room, so that it holds back no other.
+                # A prompt that keeps failing stops counting as load, so that it does not hold back other requests.
                 answer = await self.caller.ask(call.prompt, partial(self._make_room, request))
                 return question, LlmAnswer(answer, call.selection)
             except SetAside as error:
                 self._put_aside(call.selection, error)
             selections += 1
-            if selections > _SELECTIONS:
+            if selections > _MOST_SELECTIONS:
                 call = self._planner.prompter.without_demonstrations(question)
             else:
                 select_again = partial(self._planner.select_again, question, self.set_aside)

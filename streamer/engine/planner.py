@@ -23,7 +23,10 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    """`prepare` and `remember` run on the event loop. The rest is CPU-heavy, and for one other thread."""
+    """Finds each pair's answer among the answerers, or else writes the prompt for its call.
+
+    `prepare` and `remember` run on the event loop. The other methods are CPU-heavy, and run on the planning thread.
+    """
 
     def __init__(self, context: Context, rival: NamedPolicy | None = None) -> None:
         self.prompter = Prompter(context, rival)
@@ -32,6 +35,7 @@ class Planner:
         self._answerers = [kind(context) for kind in answerers.BEFORE_THE_LLM]
 
     async def prepare(self, requests: Sequence[Request], vectors: Floats) -> None:
+        """Let each answerer do its heavy work, on the requests that no earlier answerer expects to answer."""
         rows = [row for row, request in enumerate(requests) if not request.rehearsal]
         for answerer in self._answerers:
             if rows:
@@ -43,7 +47,7 @@ class Planner:
             answerer.remember(decision)
 
     def plan(self, requests: Sequence[Request], vectors: Floats, set_aside: Collection[str] = ()) -> list[Plan]:
-        """`set_aside` are the hashes of pairs that must not be shown as demonstrations."""
+        """Return a plan for each request. `set_aside` has the hashes of pairs that must not be demonstrations."""
         questions = self.questions(requests, vectors, set_aside)
         return [
             Plan(question, self.prompter.call_for(question) if answer is None else answer)
@@ -51,7 +55,7 @@ class Planner:
         ]
 
     def reconsider(self, plan: Plan) -> Plan:
-        """Offer a pair once more, after it has waited. If nobody answers now either, its plan stands."""
+        """Offer a pair again, after it has waited for another call about it. If nobody answers, its plan stands."""
         ((question, answer),) = self._offer([replace(plan.question, notes={})])
         return plan if answer is None else Plan(question, answer)
 
@@ -64,6 +68,7 @@ class Planner:
     def questions(
         self, requests: Sequence[Request], vectors: Floats, set_aside: Collection[str] = ()
     ) -> list[Question]:
+        """Return each request with its neighbours in the pool, its evidence, and the newest model."""
         pairs = [request.event.pair for request in requests]
         exclusions = [
             Exclusion(request.event.event_id, pair.hash, set_aside, hidden_query(pair) if request.rehearsal else None)
@@ -74,7 +79,10 @@ class Planner:
         return [Question(request, one, model) for request, one in zip(requests, found, strict=True)]
 
     def _offer(self, questions: Sequence[Question]) -> list[tuple[Question, PairAnswer | None]]:
-        """Return each question, with the notes of those who passed it on, and the first answer that it got."""
+        """Offer the questions to each answerer in turn. Return each with its first answer, or None if it got none.
+
+        A returned question carries the notes of the answerers that passed it on. Rehearsals are offered to nobody.
+        """
         noted = list(questions)
         answers: list[PairAnswer | None] = [None] * len(questions)
         for answerer in self._answerers:
@@ -88,8 +96,8 @@ class Planner:
 
 
 def hidden_query(pair: Pair) -> str | None:
-    """Return the query whose labels a rehearsal of this pair may not see.
+    """Return the query whose labels are all hidden when this pair is rehearsed, or None to hide only the pair's own.
 
-    That is so for half of all pairs, since traffic has more new queries than a judged set does.
+    Half of all pairs have their query hidden, since traffic has more new queries than a judged set does.
     """
     return normalise(pair.query) if in_share(pair.hash, "hide the query", 0.5) else None

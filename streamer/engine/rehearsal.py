@@ -1,6 +1,7 @@
 """Learns from labelled pairs that were never events, by deciding them as if they were new.
 
-It says what is due, and turns the results into records of the log. Its caller asks the LLM, and appends the records.
+`Rehearser` says which pairs are due, and turns the results into records of the log. It changes nothing itself: its
+caller asks the LLM, and appends the records.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +21,8 @@ from streamer.records.pairs import LABELS
 from streamer.selection.features import Features
 from streamer.settings import Settings
 
-_MOST_TRIES_PER_OUTCOME = 2  # or an LLM that gives no answer for most pairs would be asked about the whole pool
+# Without this limit, an LLM that gives no answer for most pairs would be asked about the whole pool.
+_MOST_TRIES_PER_OUTCOME = 2
 
 
 class Rehearser:
@@ -30,13 +32,17 @@ class Rehearser:
         self._features = Features(replica.pool.dimension)
 
     def gather_evidence(self, limit: int) -> list[Update]:
-        """Return records that give evidence to pairs with none. It costs no call, so it is done for far more pairs."""
-        settings, replica = self._settings, self._replica
-        real = replica.model.fair_outcomes
-        if real >= settings.outcomes_wanted:
+        """Return up to `limit` records that add evidence to pairs with no outcome.
+
+        Evidence costs no call, so it is gathered for up to `calibration.window` pairs: far more than are asked about.
+        """
+        settings = self._settings
+        replica = self._replica
+        real_outcomes = replica.model.fair_outcomes
+        if real_outcomes >= settings.outcomes_wanted:
             return []
         rehearsed, _ = replica.outcomes.count_rehearsed(None)
-        members = self._members(None, min(limit, settings.calibration.window - real - rehearsed))
+        members = self._unrehearsed(None, min(limit, settings.calibration.window - real_outcomes - rehearsed))
         rehearsals = {
             member.id: Rehearsal(
                 pair_hash=member.pair_hash, evidence=found.evidence, scale_split_key=settings.scale.split_key
@@ -48,38 +54,45 @@ class Rehearser:
     def due(self) -> list[Event]:
         """Return the pairs to ask about, so that the present reference has `rehearsal.labels` outcomes.
 
-        Labelled pairs that a student decided come on top of those.
+        Labelled pairs that a student decided are rehearsed as well, and are not limited by that number.
         """
-        settings, replica, reference = self._settings, self._replica, self._replica.keys.reference
+        settings = self._settings
+        replica = self._replica
+        reference = replica.keys.reference
         lacking = settings.rehearsal_calls - replica.model.own_fair_outcomes
         asked, answered = replica.outcomes.count_rehearsed(reference)
-        members = self._members(reference, min(lacking - answered, _MOST_TRIES_PER_OUTCOME * lacking - asked))
+        tries_left = _MOST_TRIES_PER_OUTCOME * lacking - asked
+        members = self._unrehearsed(reference, min(lacking - answered, tries_left))
         if settings.skip.disagreement and settings.rehearsal_calls:
             decided_by_student = replica.outcomes.unrehearsed_student_decisions(reference)
             members += filter(None, map(replica.pool.get, decided_by_student))
         return [Event(event_id=one.id, query=one.query, ad=Ad(title=one.ad)) for one in dict.fromkeys(members)]
 
     def cost(self, events: Sequence[Event]) -> Cost:
+        """Estimate what it costs to ask about these pairs."""
         pool = self._replica.pool
         judged = [member.judged for label in LABELS for member in pool.after(-1, label, 50)]
         return estimate(self._settings, [event.pair for event in events], judged, len(events))
 
     def rehearsals(self, outcomes: Iterable[tuple[Event, Decision | Reject]]) -> dict[str, Rehearsal]:
-        """Return what to log of these outcomes, by event id. Pairs that have left the pool meanwhile are left out."""
-        return {
-            event.event_id: self._rehearsal(member, outcome)
-            for event, outcome in outcomes
-            if (member := self._member(event.event_id, event.pair.hash))
-        }
+        """Return the rehearsal to log for each outcome, by event id. A pair that has left the pool gets none."""
+        rehearsals = {}
+        for event, outcome in outcomes:
+            member = self._member(event.event_id, event.pair.hash)
+            if member:
+                rehearsals[event.event_id] = self._rehearsal(member, outcome)
+        return rehearsals
 
     def records(self, rehearsals: Mapping[str, Rehearsal]) -> list[Update]:
-        """Return these events' records with their rehearsals, which any worker may have made."""
+        """Return these events' records with the rehearsals added. Another worker may have made the rehearsals."""
         records = self._replica.records.get(rehearsals)
-        return [
-            records[event_id].with_rehearsal(rehearsal).model_copy(update={"vectors": member.vectors})
-            for event_id, rehearsal in rehearsals.items()
-            if (member := self._member(event_id, rehearsal.pair_hash))
-        ]
+        updates = []
+        for event_id, rehearsal in rehearsals.items():
+            member = self._member(event_id, rehearsal.pair_hash)
+            if member:
+                record = records[event_id].with_rehearsal(rehearsal)
+                updates.append(record.model_copy(update={"vectors": member.vectors}))
+        return updates
 
     def _rehearsal(self, member: Member, outcome: Decision | Reject) -> Rehearsal:
         rehearsal = partial(
@@ -91,12 +104,12 @@ class Rehearser:
         if isinstance(outcome, Reject):
             (found,) = self._neighbourhoods([member])
             return rehearsal(evidence=found.evidence)
-        # Nothing reads the LLM's reason here, and it may quote the pair.
+        # The LLM's reason is not logged. Nothing reads it, and it may quote the pair.
         answer = outcome.llm and outcome.llm.model_copy(update={"reason": None})
         return rehearsal(evidence=outcome.evidence, llm=answer, features=self._features_of(member, outcome))
 
     def _features_of(self, member: Member, decision: Decision) -> bytes | None:
-        """Return None where there is nothing for the bandit to learn, or a demonstration has left the pool."""
+        """Return the bandit's features for the prompt, or None if it had no demonstration or one has left the pool."""
         pool = self._replica.pool
         found = ((pool.find(one.pair_hash), one.label) for one in decision.demonstrations)
         shown = [demonstration._replace(label=label) for demonstration, label in found if demonstration]
@@ -106,14 +119,16 @@ class Rehearser:
         return pack(self._features.trial_row(vectors, decision.evidence, Candidates.of(vectors, shown, pool)))
 
     def _neighbourhoods(self, members: Sequence[Member]) -> list[Neighbourhood]:
-        pool, pairs = self._replica.pool, [member.pair for member in members]
+        pool = self._replica.pool
+        pairs = [member.pair for member in members]
         exclusions = [Exclusion(one.id, one.pair_hash, query=hidden_query(one.pair)) for one in members]
         return neighbourhoods(pool, pairs, pool.vectors(members), exclusions, self._settings.selection.neighbours)
 
     def _member(self, event_id: str, pair_hash: str) -> Member | None:
+        """Return the pool's member with this id, unless it has left the pool or now has another pair."""
         member = self._replica.pool.get(event_id)
         return member if member and member.pair_hash == pair_hash else None
 
-    def _members(self, reference: str | None, count: int) -> list[Member]:
+    def _unrehearsed(self, reference: str | None, count: int) -> list[Member]:
         hashes = self._replica.outcomes.unrehearsed(reference, count) if count > 0 else []
         return [member for member in map(self._replica.pool.find, hashes) if member]

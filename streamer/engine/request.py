@@ -13,6 +13,6 @@ class Request:
     event: Event
     decision_id: str
     on_outcome: Callable[[Decision | Reject], None]
-    rehearsal: bool = False  # goes straight to the LLM, and is neither remembered nor reviewed
-    cancelled: bool = False  # any thread may set it
-    asked_at: float | None = None  # while it waits for the LLM, and has not been failing
+    rehearsal: bool = False  # A rehearsal goes straight to the LLM. Its answer is neither reused nor sent for review.
+    cancelled: bool = False  # Any thread may set it.
+    asked_at: float | None = None  # When the LLM was asked. It is cleared once the call ends, or keeps failing.
