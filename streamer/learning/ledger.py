@@ -47,6 +47,11 @@ def discard(path: Path, reason: str) -> None:
         file.unlink()
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    private_database(path)
+    return sqlite3.connect(path)
+
+
 class Ledger:
     def __init__(self, path: Path, identity: str, window: timedelta) -> None:
         """Open the ledger, or start an empty one if the file is damaged or belongs to other topics.
@@ -54,16 +59,17 @@ class Ledger:
         `identity` names the topics that the offsets refer to.
         """
         self._window_ms = window // timedelta(milliseconds=1)
+        self._db = _connect(path)
         try:
-            self._open(path, identity)
+            self._slices = self._prepare(identity)
         except (sqlite3.DatabaseError, ValueError) as error:
             self.close()
             discard(path, str(error))
-            self._open(path, identity)
+            self._db = _connect(path)
+            self._slices = self._prepare(identity)
 
-    def _open(self, path: Path, identity: str) -> None:
-        private_database(path)
-        self._db = sqlite3.connect(path)
+    def _prepare(self, identity: str) -> set[int]:
+        """Create the tables that are missing, check the header, and return the slices that exist."""
         self._db.executescript("""
             PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
             PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 16384;
@@ -77,7 +83,7 @@ class Ledger:
         elif header != (FORMAT_VERSION, identity):
             raise ValueError("it belongs to other topics, or to a later release")
         names = self._db.execute("SELECT name FROM sqlite_schema WHERE name GLOB 'until_*'")
-        self._slices = {int(name.removeprefix("until_")) for (name,) in names}
+        return {int(name.removeprefix("until_")) for (name,) in names}
 
     @property
     def offsets(self) -> dict[int, int]:
