@@ -217,6 +217,8 @@ def _is_poison(record):
 
 def _outage(broker, cluster, workers, seconds):
     """Returns how long after the broker's return a new label was committed."""
+    for worker in workers:  # One that finds no broker at its start exits, for whatever runs it to restart it.
+        until(lambda worker=worker: '"started"' in worker.log)
     broker.stop()
     time.sleep(seconds)
     assert seconds < 30 or not any(worker.get("/readyz")[0] == 200 for worker in workers)

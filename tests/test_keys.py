@@ -2,8 +2,10 @@
 
 import pytest
 
+from streamer.errors import Stop
 from streamer.keys import Keys
 from streamer.settings import Settings
+from streamer.worker.service import Service
 
 ANSWERS = "answer refusal reference halting certificate results"
 PROMPTS = "reference halting certificate results"
@@ -134,6 +136,7 @@ def test_the_server_counts_wherever_it_is_named_and_its_password_and_price_do_no
     assert not differing(
         first, keys("http://127.0.0.1:10/v1", base_url="http://user:secret@127.0.0.1:9/v1/?key=secret")
     )
+    assert differing(first, keys("http://127.0.0.1:9/v1?model_code=b")) == set(ANSWERS.split())
     assert not differing(first, keys("http://127.0.0.1:9/v1", extra_body={"service_tier": "flex"}))
     assert not changed_by(*({"registry": {"url": f"http://user:{word}@127.0.0.1:9"}} for word in ("one", "two")))
 
@@ -144,8 +147,20 @@ def test_local_models_count_by_their_precision_and_their_files(tmp_path):
     assert changed_by({"llm": local}, {"llm": local | {"precision": "float32"}}) == set(ANSWERS.split())
     assert not changed_by({"llm": local}, {"llm": local | {"base_url": "http://127.0.0.1:10"}})
     before = Keys(Settings(llm=local))
-    weights.write_bytes(bytes(1_500_000) + b"\1" * 1_500_000)
+    weights.write_bytes(bytes(2_999_999) + b"\1")
     assert differing(before, Keys(Settings(llm=local))) == set(ANSWERS.split())
+
+
+def test_a_students_folder_need_be_only_where_it_is_trained(tmp_path):
+    settings = Settings(student={"enabled": True, "model": str(tmp_path / "base")})
+    without = Keys(settings)
+    (tmp_path / "base").mkdir()
+    assert differing(without, Keys(settings)) == {"results", "weights"}
+
+
+def test_a_worker_that_lacks_the_local_llms_folder_stops_rather_than_work_under_another_key(tmp_path):
+    with pytest.raises(Stop, match="no such folder"):
+        Service(Settings(llm={"backend": "local", "model": str(tmp_path / "absent")}), "learner")
 
 
 def test_another_embedder_keeps_answers_and_nothing_that_rests_on_vectors():

@@ -119,8 +119,6 @@ def _report_labels(sent: "Sent", table: Table) -> None:
         stderr.print(f"Passed over {counted(sent.passed_over, 'row')} that had been sent before.")
     if sent.overruled:
         warn([f"Corrections or retractions have replaced {sent.overruled:,} of those. --restore would undo that."])
-    if sent.unchecked:
-        warn([f"The rows were not compared with earlier labels: {sent.unchecked}"])
     undated = sum(not label.labeled_at for label in sent.labels)
     if undated and not table.is_review_sheet:
         stderr.print(f"Took {counted(undated, 'undated row')} (no labeled_at) as labelled now.")

@@ -22,7 +22,7 @@ log = structlog.get_logger()
 _GROWTH = 1.1
 _DEPARTED_SHARE = 0.2
 _TUNING_SAMPLE = _CHUNK = 250
-_FORMAT = "index-v2"
+_FORMAT = "index-v3"  # It follows the checkpoint's format, since a migration can change a member's label.
 
 
 class IndexBuilder:

@@ -10,6 +10,11 @@ def labels_group(log_id: str) -> str:
     return f"labels-for-{log_id}"
 
 
+def for_log(topics: Topics, log: Topic, name: str) -> str:
+    """Name a group or a transactional id for one log. Each has its own learner while another embedder is rolled out."""
+    return name + log.name.removeprefix(topics.log.name)
+
+
 def log_index(topics: Topics) -> KeyValueTopic:
     return KeyValueTopic(topics, topics.compacted("model-updates.index"))
 

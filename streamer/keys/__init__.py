@@ -56,6 +56,8 @@ _MATTERS_TO: Mapping[str, frozenset[str]] = {
     "calibration": _FINAL_LABELS,
     "rehearsal": _FINAL_LABELS,
     "student": _FINAL_LABELS | {"weights"},
+    # Labelers get a trained student through Kafka, and need not have the folder that it was trained from.
+    "student.files": _RESULTS | {"weights"},
     "student.enabled": _RESULTS,
     "student.min_answers": _RESULTS,
     "student.window": _RESULTS,

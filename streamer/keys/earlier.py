@@ -40,14 +40,18 @@ def results_identity(settings: Settings, *, with_threshold: bool) -> list[str] |
     """Return what was hashed with the judged pairs to find a file's results, or None as for answers."""
     if not answers_identity(settings):
         return None
-    if settings.labels.resolve == "latest":  # it was the default, and so was left out
+    # That release hashed only the settings that differed from its defaults, and its default here was `latest`.
+    if settings.labels.resolve == "latest":
         settings = settings.model_copy(update={"labels": type(settings.labels)()})
     deciding = settings.model_dump_json(include=_DECIDED_RESULTS, exclude=_LEFT_OUT_OF_RESULTS, exclude_defaults=True)
     return [prompt_key_for(settings), deciding, str(with_threshold and settings.calibration.threshold)]
 
 
 def checkpoint_key(settings: Settings) -> str:
-    """`majority` gives a label wherever `latest` did, so that checkpoint has every vector that is needed."""
+    """Return the key that an earlier checkpoint must have, to be migrated under these settings.
+
+    One that was made under `latest` also serves for `majority`: both rules put the same pairs in the pool.
+    """
     scale = settings.scale
     rule = "vote" if settings.labels.resolve == "vote" else "latest"
     return digest(rule, *sorted(scale.relevant), "", *sorted(scale.irrelevant)) if scale or rule != "latest" else ""

@@ -4,23 +4,25 @@ import hashlib
 import os
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from streamer.llm.prompt import wording_for
+from streamer.records.pairs import digest
 from streamer.settings import Settings
 from streamer.settings.sections import LlmSettings, PromptSettings
 
 _OPENAI = "https://api.openai.com/v1"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_SECRET_PARAMETER = re.compile("key|token|secret|password|sig|code", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(
+    "(api|subscription|access|auth|client)?[-_]?(key|token|secret)|password|sig|signature|code", re.IGNORECASE
+)
 # These fields of a request are about its price and its bookkeeping, and leave its answer as it is.
 _INCIDENTAL_FIELDS = {"service_tier", "store", "metadata", "user", "safety_identifier", "prompt_cache_key"}
 _IN_THE_GENERATION = ("model", "pooling", "query_prefix", "ad_prefix", "max_tokens")
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".model", ".txt")
-_SAMPLES = 16
-_SAMPLE_BYTES = 65_536
 
 
 def effective_settings(settings: Settings, generation: str) -> dict[str, Any]:
@@ -38,7 +40,8 @@ def effective_settings(settings: Settings, generation: str) -> dict[str, Any]:
         "prompt.wording": replace(wording_for(settings), options="").version,
         "embedder.generation": generation,
         "labels.resolve": settings.labels.resolve,
-        "student.model": _with_its_files(settings.student.model) if settings.trains_student else None,
+        "student.model": settings.student.model if settings.trains_student else None,
+        "student.files": _with_its_files(settings.student.model) if settings.trains_student else None,
         "registry.url": _registries(settings),
     }
     return {name: value for name, value in values.items() if value is not None}
@@ -70,23 +73,20 @@ def _server(url: str) -> object:
         port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
     except ValueError:
         return "unreadable"  # whoever connects to it reports that
-    parameters = sorted(pair for pair in parse_qsl(parts.query) if not _SECRET_PARAMETER.search(pair[0]))
+    parameters = sorted(pair for pair in parse_qsl(parts.query) if not _SECRET_PARAMETER.fullmatch(pair[0]))
     return parts.hostname, port, parts.path.rstrip("/"), parameters
 
 
 def _with_its_files(model: str) -> str:
-    """Return a hub model's name, or a hash of a folder's files, since new weights are often saved over old ones.
-
-    Weights run to gigabytes, and training changes nearly all of them, so each file is only sampled.
-    """
+    """Return a hub model's name, or a hash of a folder's files, since new weights are often saved over old ones."""
     if not os.path.isdir(model):  # noqa: PTH112 (Path raises where it may not look)
         return model
-    state = hashlib.sha256()
-    for path in sorted(path for path in Path(model).iterdir() if path.suffix in _MODEL_FILES and path.is_file()):
-        size = path.stat().st_size
-        state.update(f"{path.name} {size}".encode())
-        with path.open("rb") as file:
-            for start in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
-                file.seek(start)
-                state.update(file.read(_SAMPLE_BYTES))
-    return state.hexdigest()
+    files = sorted(path for path in Path(model).iterdir() if path.suffix in _MODEL_FILES and path.is_file())
+    return digest(*(f"{path.name} {_contents_hash(path, path.stat().st_ctime_ns)}" for path in files))
+
+
+@cache
+def _contents_hash(path: Path, changed_at_ns: int) -> str:
+    """Weights run to gigabytes, so a file is read again only once it has changed."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

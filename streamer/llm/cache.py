@@ -36,8 +36,8 @@ class CacheKeys(NamedTuple):
 
     answer: str
     refusal: str
-    earlier: Sequence[str] | None  # in place of both, in what an earlier release stored. None to leave that alone
-    earlier_limits: Sequence[int]  # which that release hashed too, for a refusal
+    earlier: Sequence[str] | None  # what an earlier release hashed instead. With None, its rows are not adopted
+    earlier_limits: Sequence[int]  # the limits on tokens and attempts, which it added for a refusal
 
 
 class AnswerCache:

@@ -30,7 +30,22 @@ class Sent(NamedTuple):
     labels: list[ExpertLabel]
     passed_over: int = 0
     overruled: int = 0  # those passed over that have been corrected or retracted since
-    unchecked: str | None = None  # why the labels could not be compared with earlier ones
+
+
+class _Copy(NamedTuple):
+    """A label that was sent earlier."""
+
+    version: Version
+    label: ExpertLabel
+
+    def agrees_with(self, row: ExpertLabel) -> bool:
+        """Whether no detail that both have differs. An export adds the pair and the date, and drops the decision."""
+        own = self.label
+        return (
+            row.labeled_at in (None, own.labeled_at, self.version.labeled_at)
+            and not (row.pair and own.pair and row.pair.hash != own.pair.hash)
+            and not (row.decision_id and own.decision_id and row.decision_id != own.decision_id)
+        )
 
 
 def send_events(settings: Settings, events: Iterable[Event]) -> None:
@@ -45,70 +60,70 @@ def send_events(settings: Settings, events: Iterable[Event]) -> None:
 def send_labels(store: Store, scale: Scale, rows: Sequence[LabelRow], *, restore: bool = False) -> Sent:
     """Send the labels that are new, or with `restore` all of them.
 
-    If the earlier labels may not be read, dated ones are sent unchecked, since their dates keep them behind later
-    corrections. If any is undated, it raises Stop and sends nothing.
+    If the earlier labels may not be read, it raises Stop and sends nothing. A date does not make a row safe to send
+    again, since a retraction has the date of the label that it retracts.
     """
-    labels = [row.label for row in rows]
     try:
-        sent = Sent(labels) if restore else _without_repeats(store, scale, rows)
+        sent = Sent([row.label for row in rows]) if restore else _without_repeats(store, scale, rows)
     except Stop as refusal:
-        if not all(label.labeled_at for label in labels):
-            raise Stop(
-                f"nothing was sent, since undated rows must be compared with earlier labels: {refusal} Or give each "
-                "row a labeled_at, or add --restore to let the file override earlier corrections."
-            ) from None
-        sent = Sent(labels, unchecked=str(refusal))
+        raise Stop(
+            f"nothing was sent, since the rows must be compared with earlier labels: {refusal} Or add --restore, to "
+            "let the file override earlier corrections and retractions."
+        ) from None
     store.add_labels(sent.labels)
     return sent
 
 
 def _without_repeats(store: Store, scale: Scale, rows: Sequence[LabelRow]) -> Sent:
-    earlier = _earlier_versions(store, scale, rows)
+    earlier = _earlier_copies(store, scale, rows)
     records = standing_in(store, {rows[place].label.event_id for place in earlier}) if earlier else {}
     labels = []
     overruled = 0
     corrected = set()  # Once a judge has a new row for an event, their rows below it must follow it.
     for place, (label, _) in enumerate(rows):
-        version = earlier.get(place)
+        copy = earlier.get(place)
         record = records.get(label.event_id)
         judge = label.event_id, label.source
-        if version and record and judge not in corrected and _was_merged(label, version, record):
-            overruled += version not in _versions(record)
+        if copy and record and judge not in corrected and _adds_nothing(label, copy, record):
+            overruled += copy.version not in _versions(record)
         else:
             labels.append(label)
             corrected.add(judge)
     return Sent(labels, len(rows) - len(labels), overruled)
 
 
-def _earlier_versions(store: Store, scale: Scale, rows: Sequence[LabelRow]) -> dict[int, Version]:
-    """Return, for the place of each row that was sent before, the version of its latest copy."""
-    copies: dict[Hashable, list[Version]] = defaultdict(list)
+def _earlier_copies(store: Store, scale: Scale, rows: Sequence[LabelRow]) -> dict[int, _Copy]:
+    """Return, for the place of each row that was sent before, its latest copy."""
+    copies: dict[Hashable, list[_Copy]] = defaultdict(list)
     for label, version in store.sent_labels({row.label.event_id for row in rows}):
-        statement = _statement(label, scale)
-        copies[statement, None].append(version)
-        if label.pair:
-            copies[statement, label.pair.hash].append(version)
+        copies[_statement(label, scale)].append(_Copy(version, label))
     earlier = {}
     times_given: Counter[Hashable] = Counter()  # A file that grows may say the same again, after a change of mind.
     for place, (label, requested_ms) in enumerate(rows):
-        key = _statement(label, scale), label.pair.hash if label.pair else None
-        versions = [version for version in copies.get(key, ()) if version.timestamp_ms > requested_ms]
-        if versions:
-            times_given[key] += 1
-            if times_given[key] <= len(versions):
-                earlier[place] = max(versions)
+        statement = _statement(label, scale)
+        same = [one for one in copies[statement] if one.version.timestamp_ms > requested_ms and one.agrees_with(label)]
+        if same:
+            row = statement, label.pair, label.decision_id, label.labeled_at
+            times_given[row] += 1
+            if times_given[row] <= len(same):
+                earlier[place] = max(same, key=lambda one: one.version)
     return earlier
 
 
 def _statement(label: ExpertLabel, scale: Scale) -> Hashable:
-    """Return what a label says, apart from its pair. Moving a grade across the scale's line does not change that."""
+    """Return who said what about which event. A grade says the same on whichever side of the scale it now lies."""
     verdict = under(scale, label).label, label.grade and grade_key(label.grade), label.reason
-    return label.event_id, label.decision_id, label.source, label.labeled_at, verdict
+    return label.event_id, label.source, verdict
 
 
-def _was_merged(label: ExpertLabel, version: Version, record: Update) -> bool:
+def _adds_nothing(label: ExpertLabel, copy: _Copy, record: Update) -> bool:
     """Whether the record holds that copy, or has outranked it. It does neither if the learner refused the copy."""
-    return _versions(with_label(record, label, version)) == _versions(record)
+    if label.pair and not copy.label.pair:
+        lacks_the_pair = not record.pair and copy.version in _versions(record)
+        is_of_another_pair = record.pair and record.pair.hash != label.pair.hash
+        if lacks_the_pair or is_of_another_pair:
+            return False
+    return _versions(with_label(record, copy.label, copy.version)) == _versions(record)
 
 
 def _versions(record: Update) -> set[Version]:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import structlog
@@ -49,6 +50,12 @@ class Service:
     def __init__(self, settings: Settings, roles: Roles) -> None:
         if roles == "trainer" and not settings.trains_student:
             raise Stop("--role trainer has nothing to do. Set student.enabled or skip.disagreement.")
+        model = settings.llm.model_name
+        if settings.llm.backend == "local" and model.startswith(("/", ".")) and not Path(model).is_dir():
+            raise Stop(
+                f"llm.model is {model}, and there is no such folder. Every role needs it, since what is learned is "
+                "kept under a hash of its files."
+            )
         self._settings = settings
         self._wanted = roles
         self._running: list[tuple[Role, threading.Thread]] = []
@@ -106,6 +113,7 @@ class Service:
             "id": name,
             "host": socket.gethostname(),
             "roles": self._wanted,
+            "generation": follower.replica.generation,
             "reference": follower.replica.keys.reference,
             "prompt_key": prompt_key_for(settings),
         }

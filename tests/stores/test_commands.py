@@ -94,6 +94,20 @@ def test_a_file_that_is_sent_again_changes_nothing(deployment):
     assert deployment.pool("e0", "e1", "e2", "e3") == ["irrelevant", "relevant", "irrelevant", "relevant"]
 
 
+def test_the_same_labels_in_another_form_undo_no_retraction(deployment):
+    deployment.run("send", "labels", save("first.csv", [row("e0", "relevant", source="a")]))
+    save("whole.csv", [row(key, "relevant", source="a") for key in ("e1", "e2")])
+    deployment.run("send", "labels", "whole.csv", "--id-only")
+    deployment.learn()
+    deployment.run("export", "labels", "--out", "export.csv")  # It gives each label a date.
+    deployment.run("retract", "--id", "e0", "--id", "e1")
+    deployment.learn()
+    assert "Sent 0 " in deployment.run("send", "labels", "export.csv")
+    assert "Sent 1 " in deployment.run("send", "labels", "whole.csv")  # That row brings the pair that e2 lacked.
+    deployment.learn()
+    assert deployment.pool("e0", "e1", "e2") == [None, None, "relevant"]
+
+
 def test_a_file_whose_labels_were_refused_can_be_sent_again(deployment):
     save("labels.csv", [row("e0", "relevant", grade="Fine")])
     deployment.run("send", "labels", "labels.csv")

@@ -41,7 +41,7 @@ class Deployment:
             refused = parsed.rejected + [(parsed.labels[version][1], error) for version, error in ambiguous.items()]
             letters = [DeadLetters(topics.dead_letters.name).letter(*one) for one in refused]
             logged = [Outgoing(topics.log.name, one.event_id.encode(), one.to_json()) for one in updates]
-            self._writer.write(logged + letters, reader.progress())
+            self._writer.write(logged + letters, reader.take_progress())
         numbered = enumerate(updates, self.replica.offset)
         self.replica.apply([Entry(offset, one.event_id, one.to_json()) for offset, one in numbered])
         self._settle(topics.log, topics.dead_letters)

@@ -132,9 +132,9 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         for user in ("worker", "writer"):
             grant([(ResourceType.TOPIC, "expert-labels", ["WRITE"])], user)
         writer = login(sasl_username="writer")
-        with pytest.raises(Stop, match=r"nothing was sent.*AUTHORIZATION_FAILED"):
-            run_here(cluster, "send", "labels", tmp_path / "undated.csv", **writer)
-        assert "not compared" in run_here(cluster, "send", "labels", tmp_path / "dated.csv", **writer)
+        for name in ("undated.csv", "dated.csv"):
+            with pytest.raises(Stop, match=r"nothing was sent.*AUTHORIZATION_FAILED"):
+                run_here(cluster, "send", "labels", tmp_path / name, **writer)
         assert "Sent 1 " in run_here(cluster, "send", "labels", tmp_path / "undated.csv", "--restore", **writer)
         assert "Passed over 1" in run_here(cluster, "send", "labels", tmp_path / "undated.csv", **login())
         assert "Retracted 1" in run_here(cluster, "retract", "--id", "e1", **login())

@@ -78,3 +78,13 @@ def test_a_roll_out_is_calibrated_beside_the_old_learner_and_the_roll_back_pays_
     calibrated, old, rehearsals = labelled("rolled back")
     assert (calibrated, old != new, rehearsals) == (True, True, 0)
     assert not [key for key in KeyValueTopic(cluster.topics, cluster.topics.summary).read() if "rehearsal" in key]
+
+
+def test_another_embedder_is_calibrated_while_the_old_ones_learner_still_runs(cluster):
+    cluster.seed(120)
+    old = cluster.start("learner", **DEFAULT)
+    old.reaches("model_records", 120, state="rehearsed")
+    assert cluster.command("migrate", toy_embedder=True, TEST_EMBEDDER="other").returncode == 0
+    cluster.send_events(events(5))
+    cluster.start(TEST_EMBEDDER="other", **DEFAULT)
+    assert ({one["calibrated"] for one in cluster.decisions(5)}, old.metric("learner_active")) == ({True}, 1)

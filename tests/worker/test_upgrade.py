@@ -3,7 +3,9 @@
 import json
 import time
 
+from streamer.kafka.aliases import aliases_of
 from streamer.kafka.student_topic import CERTIFICATE, student_records
+from streamer.learning.updates import read_update
 from tests.learning.test_formats import V2
 from tests.support.cluster import events
 
@@ -37,3 +39,9 @@ def test_its_outcomes_and_student_are_adopted_under_the_settings_at_the_upgrade_
     cluster.send_events(events(5, "elsewhere"))
     assert {decision["calibrated"] for decision in cluster.decisions(10)} == {True}
     assert (sum(not ad.startswith("ad e") for ad in llm.asked), moved.metric("student_certified")) == (30, 0)
+
+
+def test_a_log_that_this_release_began_gets_no_aliases_even_if_the_summary_is_lost(cluster):
+    topics, (line, *_) = cluster.topics, (V2 / "model-updates.jsonl").read_bytes().splitlines()
+    cluster.send(topics.log, [read_update(line).to_json()])
+    assert aliases_of(topics, topics.log, cluster.settings, "generation", adopt=False) == {}

@@ -61,6 +61,7 @@ class OwnRehearsal:
 
     def _has_learner_that_cannot_rehearse(self) -> bool:
         workers = running_workers(KeyValueTopic(self._topics, self._topics.summary).read())
-        learners = [worker for worker in workers if worker.get("learner", {}).get("active")]
+        of_this_log = [worker for worker in workers if worker.get("generation") == self._replica.generation]
+        learners = [worker for worker in of_this_log if worker.get("learner", {}).get("active")]
         reference = self._replica.keys.reference
         return bool(learners) and all(learner.get("rehearses_for") != reference for learner in learners)

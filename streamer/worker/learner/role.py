@@ -14,6 +14,7 @@ from streamer.evidence.database import is_corruption
 from streamer.kafka.clients import LEARNERS
 from streamer.kafka.dead_letters import DeadLetters
 from streamer.kafka.errors import Reconnect, Redo, RegistryDown
+from streamer.kafka.generations import for_log
 from streamer.kafka.groups import Election
 from streamer.kafka.topics import Topics
 from streamer.learning.ledger import discard
@@ -50,7 +51,8 @@ class Learner(Role):
         self._term: Term | None = None
 
     def serve(self) -> None:
-        with closing(Election(self.kafka, self.topics.log.name, LEARNERS)) as election:
+        group = for_log(self.topics, self._follower.log, LEARNERS)
+        with closing(Election(self.kafka, self._follower.log.name, group)) as election:
             while self.running():
                 if self._follower.caught_up and self._elected(election, 0.2):
                     self._serve_term(election)

@@ -22,7 +22,7 @@ from streamer.embedding.embedder import Embedder
 from streamer.engine.review import tie_request
 from streamer.kafka.dead_letters import DeadLetters
 from streamer.kafka.errors import TooLarge
-from streamer.kafka.generations import labels_group
+from streamer.kafka.generations import for_log, labels_group
 from streamer.kafka.key_value import KeyValueTopic
 from streamer.kafka.labels import LabelReader, label_ends, parse_labels
 from streamer.kafka.reader import Incoming
@@ -71,7 +71,7 @@ class Term:
         self._published: Model | None = None
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
-        self._writer = Writer(topics.kafka, "learner")
+        self._writer = Writer(topics.kafka, for_log(topics, follower.log, "learner"))
         await_log()
         self._inbox = RehearsalInbox(topics, follower.replica.generation, stack)
 
