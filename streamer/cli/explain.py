@@ -71,7 +71,7 @@ def _show(decision: Decision, facts: dict[str, Any]) -> None:
         "final": f"{_verdict(decision.label, decision.grade)}, P(relevant) {decision.probability:.3f}",
         "caution": "this label was not calibrated by experts' labels" if decision.calibrated is False else None,
         "grades": ", ".join(f"{grade} {share:.3f}" for grade, share in (decision.grade_probabilities or {}).items()),
-        "expert": _judgment(expert, "tied" if judges else "retracted") if expert else "no label",
+        "expert": _judgment(expert, "tied" if judges else "retracted") if expert else "no label under this event_id",
         "judges": "; ".join(map(_judgment, judges)) if len(judges) > 1 else None,
     }
     if decision.student:

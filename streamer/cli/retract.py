@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from streamer.cli.common import Config, Json, Since, Until, print_json, printable, start, stdout
-from streamer.errors import Stop
+from streamer.errors import Stop, counted
 from streamer.records.period import Period
 
 
@@ -31,6 +31,8 @@ def retract(
         return
     for name, count in facts["by_source"].most_common():
         stdout.print(printable(f"{count:>8,}  {name or '(no source)'}"))
-    stdout.print(f"{'Would retract' if dry_run else 'Retracted'} {facts['retracted']:,} labels.")
+    stdout.print(f"{'Would retract' if dry_run else 'Retracted'} {counted(facts['retracted'], 'label')}.")
+    if not facts["retracted"]:
+        stdout.print("No standing label matches. Ids and sources must be spelt exactly, as `export labels` lists them.")
     if kept := len(facts["still_labelled"]):
         stdout.print(f"{kept:,} of their events keep another source's label.")

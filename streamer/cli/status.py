@@ -33,9 +33,9 @@ def status(json: Json = False, config: Config = None) -> None:
 def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "lag", f"{report['lag']['total']:,} events in {len(report['lag']['by_partition'])} partitions"
     for one in report["labelers"]:
-        yield "labeler", f"{one['id']} at {one['host']}, partitions {one['partitions']}"
+        yield "labeler", f"{_worker(one)}, partitions {one['partitions']}"
     for one in report["learners"]:
-        yield "learner", f"{one['id']} at {one['host']}, {'active' if one['active'] else 'standing by'}"
+        yield "learner", f"{_worker(one)}, {'active' if one['active'] else 'standing by'}"
     for worker in report["workers"]:
         for problem in worker["problems"]:
             yield problem["state"].replace("_", " "), f"{worker['id']}: {problem['text'].removeprefix('halted: ')}"
@@ -48,6 +48,12 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if student := report["student"]:
         yield from student_lines(student)
     yield from (("warning", warning) for warning in report["warnings"])
+
+
+def _worker(report: dict[str, Any]) -> str:
+    """It names the LLM and the reference, so that a roll-out's progress shows."""
+    model, _, _ = (report["prompt_key"] or "").rpartition(" ")
+    return f"{report['id']} at {report['host']}, {model} (reference {report['reference']})"
 
 
 def _model_lines(model: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -44,7 +44,7 @@ class Account:
         return Caller(backend, settings, self._observe, _PATIENCE_SECONDS, self._budget, cache)
 
     def bill(self) -> str:
-        return f"{self.calls:,} calls" + (f", costing {money(self.spent)}" if self.spent else "")
+        return counted(self.calls, "call") + (f", costing {money(self.spent)}" if self.spent else "")
 
     async def aclose(self) -> None:
         for backend in self._backends:

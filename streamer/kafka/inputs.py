@@ -30,7 +30,10 @@ class Inputs:
     def label(self, record: Incoming) -> ExpertLabel | None:
         given = self._settings.input
         paths = given.label_fields if record.topic == given.label_topic else {}
-        return self._read(ExpertLabel, record, paths, lambda fields: graded(fields, self._settings.scale))
+        return self._read(ExpertLabel, record, paths, self._graded)
+
+    def _graded(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return graded(fields, self._settings.scale)
 
     def _read(
         self,
@@ -77,6 +80,16 @@ class Inputs:
             with suppress(Reject):
                 return self._codec.key(key, topic)
         return _text(key)
+
+
+class InputsOfAnyGrade(Inputs):
+    """Also reads a label whose grade is not on the scale, for callers that need to know only who labelled what."""
+
+    def _graded(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return super()._graded(fields)
+        except Reject:
+            return {**fields, "label": "irrelevant"}  # Either side would do.
 
 
 def _text(raw: str | bytes | None) -> str | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from streamer.errors import Reject
 from streamer.kafka.bookmarks import Bookmarks
 from streamer.kafka.dead_letters import fact, first_sendings, noted_sending, source_of
-from streamer.kafka.inputs import Inputs
+from streamer.kafka.inputs import Inputs, InputsOfAnyGrade
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topics import Topics
 from streamer.kafka.writer import Progress
@@ -18,6 +18,7 @@ from streamer.learning.judging import Versioned
 from streamer.learning.updates import Version
 from streamer.records.events import ExpertLabel
 from streamer.records.parsing import parse
+from streamer.settings import Settings
 
 Offsets = dict[str, dict[int, int]]  # by topic and partition
 
@@ -127,9 +128,10 @@ def sent_labels(topics: Topics) -> Iterator[Versioned]:
                 yield label, _version(label, record)
 
 
-def refused_labels(topics: Topics) -> Iterator[Versioned]:
-    """Yield the dead letters that are valid labels under today's settings, with the versions that a redrive gives."""
+def refused_labels(topics: Topics, settings: Settings) -> Iterator[Versioned]:
+    """Yield the dead letters that are labels, whatever their grades, with the versions that a redrive gives."""
     label_topics = {topic.name for topic in topics.label_sources}
+    inputs = InputsOfAnyGrade(settings, topics.codec)
     letters = []
     with topics.reading(topics.dead_letters, "labels") as reader:
         for letter in reader.read_to(topics.ends(topics.dead_letters)):
@@ -138,4 +140,4 @@ def refused_labels(topics: Topics) -> Iterator[Versioned]:
                 letters.append(letter)
     for letter, sending in zip(letters, first_sendings(topics, letters), strict=True):
         redriven = letter._replace(topic=fact(letter, "source.topic"), headers=[*letter.headers, sending.header])
-        yield from parse_labels([redriven], topics.inputs).versioned
+        yield from parse_labels([redriven], inputs).versioned

@@ -6,7 +6,7 @@ from decimal import Decimal
 from statistics import fmean
 from typing import NamedTuple
 
-from streamer.errors import Usage
+from streamer.errors import Usage, counted
 from streamer.llm.budget import Budget
 from streamer.llm.prompt import Prompt, wording_for
 from streamer.records.pairs import LABELS, JudgedPair, Pair
@@ -25,7 +25,7 @@ class Cost(NamedTuple):
         price = (
             "set budget.prompt_price for their price" if self.price is None else f"costing about {money(self.price)}"
         )
-        return f"{self.calls:,} calls of about {self.prompt_tokens:,} prompt tokens in all, {price}"
+        return f"{counted(self.calls, 'call')} of about {self.prompt_tokens:,} prompt tokens in all, {price}"
 
 
 def money(amount: float) -> str:

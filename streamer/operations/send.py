@@ -12,6 +12,7 @@ from streamer.errors import Stop
 from streamer.kafka.sender import Sender
 from streamer.kafka.topics import Topics
 from streamer.learning.judging import with_label
+from streamer.learning.standing import oldest_first
 from streamer.learning.updates import Update, Version
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.judges import under
@@ -64,7 +65,7 @@ def send_labels(store: Store, scale: Scale, rows: Sequence[LabelRow], *, restore
     again, since a retraction has the date of the label that it retracts.
     """
     try:
-        sent = Sent([row.label for row in rows]) if restore else _without_repeats(store, scale, rows)
+        sent = Sent(_restored(store, [row.label for row in rows])) if restore else _without_repeats(store, scale, rows)
     except Stop as refusal:
         raise Stop(
             f"nothing was sent, since the rows must be compared with earlier labels: {refusal} Or add --restore, to "
@@ -72,6 +73,23 @@ def send_labels(store: Store, scale: Scale, rows: Sequence[LabelRow], *, restore
         ) from None
     store.add_labels(sent.labels)
     return sent
+
+
+def _restored(store: Store, labels: list[ExpertLabel]) -> list[ExpertLabel]:
+    """Return the labels, without the dates that would keep them behind a later correction or retraction."""
+    dated = {label.event_id for label in labels if label.labeled_at}
+    try:
+        records = standing_in(store, dated) if dated else {}
+    except Stop:  # With Write access alone, every row keeps its date.
+        return labels
+    last_words = {(labels[place].event_id, labels[place].source): place for place in oldest_first(labels)}
+    for (event_id, source), place in last_words.items():
+        record, date = records.get(event_id), labels[place].labeled_at
+        if record and date:
+            rivals = [record.retraction, *(one for one in record.judgments if one.source == source)]
+            if any(one and one.version.labeled_at > date for one in rivals):
+                labels[place] = labels[place].model_copy(update={"labeled_at": None})
+    return labels
 
 
 def _without_repeats(store: Store, scale: Scale, rows: Sequence[LabelRow]) -> Sent:

@@ -21,7 +21,11 @@ def status(store: Store) -> Facts:
 
 def _members(workers: list[Facts], role: str) -> list[Facts]:
     """Return the workers in a role, by their own reports. A killed one is listed until its report is too old."""
-    members = [{"id": worker["id"], "host": worker["host"], **worker[role]} for worker in workers if role in worker]
+    members = [
+        {name: worker.get(name) for name in ("id", "host", "prompt_key", "reference")} | worker[role]
+        for worker in workers
+        if role in worker
+    ]
     return sorted(members, key=lambda member: member["id"])
 
 

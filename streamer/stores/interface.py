@@ -59,9 +59,10 @@ class Store(Protocol):
         """Yield every label that `add_labels` was ever given for these events, as it was given."""
 
     def refused_labels(self) -> Iterator[Versioned]:
-        """Yield labels that the learner refused, and would take now if they were sent back.
+        """Yield labels that the learner refused, and may take if they are sent back.
 
-        It yields none where they may not be read, and may include some that have been sent back already.
+        One whose grade is not on the scale is given either side. It yields none where they may not be read, and may
+        include some that have been sent back already.
         """
 
     def follow_requests(self) -> AbstractContextManager[Callable[[], Iterator[Requested]]]:

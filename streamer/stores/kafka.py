@@ -69,7 +69,7 @@ class KafkaStore:
 
     def refused_labels(self) -> Iterator[Versioned]:
         with suppress(Stop):  # A worker's ACLs do not let it read dead letters.
-            yield from refused_labels(self._topics)
+            yield from refused_labels(self._topics, self._settings)
 
     @contextmanager
     def follow_requests(self) -> Iterator[Callable[[], Iterator[Requested]]]:

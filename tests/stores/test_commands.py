@@ -70,7 +70,7 @@ def test_a_redrive_undoes_no_correction(deployment, cluster, written_by):
 def test_retract_covers_a_label_that_waits_for_a_redrive(deployment, cluster):
     cluster.send_labels([event("e0", label="irrelevant"), event("e0", grade="Exact"), event("e1", grade="Exact")])
     deployment.learn()
-    assert "Retracted 2" in deployment.run("retract", "--id", "e0", "--id", "e1", scale=json.dumps(ESCI))
+    assert "Retracted 2" in deployment.run("retract", "--id", "e0", "--id", "e1")
     deployment.run("redrive")
     deployment.learn(scale=ESCI)
     assert deployment.pool("e0", "e1") == [None, None]
@@ -106,6 +106,22 @@ def test_the_same_labels_in_another_form_undo_no_retraction(deployment):
     assert "Sent 1 " in deployment.run("send", "labels", "whole.csv")  # That row brings the pair that e2 lacked.
     deployment.learn()
     assert deployment.pool("e0", "e1", "e2") == [None, None, "relevant"]
+
+
+def test_restore_makes_a_row_stand_against_a_correction_with_a_later_date(deployment):
+    rows = [row(key, "relevant", source="a", labeled_at="2025-03-01") for key in ("e0", "e1")]
+    deployment.run("send", "labels", save("labels.csv", rows))
+    deployment.run("send", "labels", save("fix.csv", [rows[0] | {"label": "irrelevant", "labeled_at": "2025-03-02"}]))
+    deployment.run("send", "labels", "labels.csv", "--restore")
+    deployment.learn()
+    assert deployment.pool("e0", "e1") == ["relevant", "relevant"]
+    assert deployment.replica.pool.get("e1").labeled_at_us == 1_740_787_200_000_000
+
+
+def test_retract_counts_the_label_of_every_judge_that_it_removes(deployment):
+    deployment.run("send", "labels", save("labels.csv", [row("e0", "relevant", source=name) for name in "abc"]))
+    report = json.loads(deployment.run("retract", "--id", "e0", "--dry-run", "--json"))
+    assert (report["retracted"], report["by_source"]) == (3, {"a": 1, "b": 1, "c": 1})
 
 
 def test_a_file_whose_labels_were_refused_can_be_sent_again(deployment):
