@@ -50,7 +50,7 @@ class Encoder:
         self._max_tokens = min(settings.max_tokens, self.tokenizer.model_max_length)
         self.dimension: int = self.model.config.hidden_size
         self.fingerprint = self._fingerprint()
-        self._int8: int8.Int8Bert | None = None
+        self._int8 = self._int8_layers()
         self.precision = self._set_precision()
         self.hardware = f"{self.device}, in {self.precision}"
         self._cache: LRUCache[str, bytes] = LRUCache(settings.cache_size)
@@ -89,6 +89,9 @@ class Encoder:
         return tokens
 
     def forward(self, rows: Sequence[list[int]]) -> torch.Tensor:
+        return self._forward(rows, self._int8)
+
+    def _forward(self, rows: Sequence[list[int]], layers: int8.Int8Bert | None) -> torch.Tensor:
         lengths = np.array([len(row) for row in rows])
         is_token = np.arange(max(1, lengths.max())) < lengths[:, None]
         # torch reads nested lists slowly, and a GPU would wait for that.
@@ -96,8 +99,8 @@ class Encoder:
         padded[is_token] = list(chain.from_iterable(rows))
         ids = torch.from_numpy(padded).to(self.device)
         mask = torch.from_numpy(is_token).to(self.device)
-        if self._int8:
-            states = self._int8(ids, mask)
+        if layers:
+            states = layers(ids, mask)
         else:
             states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.float()
         return torch.nn.functional.normalize(pool(states, mask, self.pooling), dim=1)
@@ -124,7 +127,7 @@ class Encoder:
 
     def _set_precision(self) -> str:
         wanted = self._settings.precision
-        if wanted in ("auto", "int8") and self.device.type == "cpu" and self._try_int8():
+        if self._int8:
             return "int8"
         if wanted == "int8":
             raise Stop("embedder.precision: int8 needs a CPU, and a BERT whose vectors it keeps. Use auto.")
@@ -132,17 +135,11 @@ class Encoder:
             self.model.to(self.device, dtype_for(wanted, self.device))
         return str(self.model.dtype).removeprefix("torch.")
 
-    @torch.inference_mode()
-    def _try_int8(self) -> bool:
-        """Some models have outliers that 8 bits cannot hold, so it is tried before it is trusted."""
-        if not int8.supports(self.model):
-            return False
-        rows = self.tokenize(_PROBES)
-        exact = self.forward(rows)
-        self._int8 = int8.Int8Bert(self.model)
-        if (self.forward(rows) * exact).sum(dim=1).mean() < _INT8_COSINE:
-            self._int8 = None
-        return self._int8 is not None
+    def _int8_layers(self) -> int8.Int8Bert | None:
+        if self._settings.precision not in ("auto", "int8") or self.device.type != "cpu":
+            return None
+        forward = partial(self._forward, self.tokenize(_PROBES))
+        return int8.on_trial(self.model, forward, lambda exact, rough: (exact * rough).sum(1).mean() >= _INT8_COSINE)
 
     def _fingerprint(self) -> str:
         """Covers what decides the vector space. Precision and hardware only add rounding noise."""

@@ -4,6 +4,7 @@ The graph is built from the weights in hand, so it serves an adapted encoder too
 Tokens of all texts are packed into one matrix. Only attention, a small part of the work, sees any padding.
 """
 
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -15,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 _LEVELS = 63  # of 127: without VNNI, the CPU adds products in 16 bits, and full-range weights would overflow them
 
 
-def supports(model: Any) -> bool:
+def _supports(model: Any) -> bool:
     config = model.config
     absolute = getattr(config, "position_embedding_type", "absolute") == "absolute"
     return config.model_type in ("bert", "roberta", "xlm-roberta") and config.hidden_act == "gelu" and absolute
@@ -47,6 +48,25 @@ class Int8Bert:
         }
         (states,) = self._session.run(None, inputs)
         return torch.from_numpy(states[:, None] if self._only_first else states[spread])
+
+
+def on_trial(
+    model: Any,
+    forward: Callable[[Int8Bert | None], torch.Tensor],
+    is_close: Callable[[torch.Tensor, torch.Tensor], object],
+    *,
+    only_first: bool = False,
+) -> Int8Bert | None:
+    """Return the model's layers in 8 bits, or None if they cannot stand in for it.
+
+    Some models have outliers that 8 bits cannot hold. So `forward` runs a few probes, first with None for the exact
+    layers and then with these, and `is_close` compares the two results.
+    """
+    if not _supports(model):
+        return None
+    with torch.inference_mode():
+        layers = Int8Bert(model, only_first=only_first)
+        return layers if is_close(forward(None), forward(layers)) else None
 
 
 class _Graph:

@@ -36,22 +36,25 @@ from streamer.student.network import Example, OnStep
 _EPOCHS = 2
 _BATCH = 32
 _LEARNING_RATE = 1.5e-4
-_SORTED_TOGETHER = 16 * _BATCH  # so that a batch has little padding, and is still random
-_CACHED = 10_000  # more than the checks that are scored again and again
+_SORTED_TOGETHER = 16 * _BATCH  # So many are sorted by length, so that a batch has little padding and is still random.
+_CACHED = 10_000  # Every assessment scores the same checks again, and this many scores cover them.
 _INT8_ERROR = 0.5  # in log-odds
 _PROBES = Pair("usb c cable", "Braided USB-C charging cable, 2 m"), Pair("desk lamp", "Cotton kitchen towels")
 
 
 class CrossEncoders:
+    """The architecture that fine-tunes `student.model`."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._grades = settings.student, settings.scale.grades
+        self._settings = settings.student
+        self._grades = settings.scale.grades
         self._device = choose_device(settings.embedder.device)
 
     def fetch(self) -> None:
         self._pretrained()
 
     def train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
-        """Always from the pretrained weights, so that a student is a function of its examples alone."""
+        """Fine-tune the pretrained weights afresh, so that a student is a function of its examples alone."""
         try:
             with ThreadPoolExecutor(1, "training", lower_priority) as thread:
                 return thread.submit(self._train, examples, on_step).result()
@@ -60,8 +63,10 @@ class CrossEncoders:
 
     def _train(self, examples: Sequence[Example], on_step: OnStep) -> bytes:
         encoder = self._pretrained()
-        model, rows = encoder.model, encoder.tokenize([example.pair for example in examples])
-        model.get_input_embeddings().requires_grad_(False)  # half of the weights, and few are met twice
+        model = encoder.model
+        rows = encoder.tokenize([example.pair for example in examples])
+        # The tokens' vectors are half of the weights, and most tokens are too rare to learn from.
+        model.get_input_embeddings().requires_grad_(False)
         batches = list(_shuffled_batches([len(row["input_ids"]) for row in rows]))
         optimiser = torch.optim.AdamW((p for p in model.parameters() if p.requires_grad), _LEARNING_RATE, fused=True)
         schedule = get_linear_schedule_with_warmup(optimiser, len(batches) // 10, len(batches))
@@ -76,17 +81,19 @@ class CrossEncoders:
         return encoder.to_bytes()
 
     def _loss(self, logits: torch.Tensor, examples: Sequence[Example]) -> torch.Tensor:
+        """Return the weighted cross-entropy of the label, plus that of the grade where the grade is known."""
         unknown = (0.0,) * len(self._grades)
         wanted = logits.new_tensor([(one.weight, one.target, *(one.grades or unknown)) for one in examples])
-        losses = torch.nn.functional.binary_cross_entropy_with_logits(logits[:, 0], wanted[:, 1], reduction="none")
-        return (wanted[:, 0] * (losses - (wanted[:, 2:] * logits[:, 1:].log_softmax(1)).sum(1))).mean()
+        label_losses = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits[:, 0], wanted[:, 1], reduction="none"
+        )
+        grade_losses = -(wanted[:, 2:] * logits[:, 1:].log_softmax(1)).sum(1)
+        return (wanted[:, 0] * (label_losses + grade_losses)).mean()
 
     def load(self, weights: bytes) -> "CrossEncoder":
         with TemporaryDirectory(prefix="streamer-student-") as folder:
             zipfile.ZipFile(io.BytesIO(weights)).extractall(folder)
-            encoder = CrossEncoder(folder, self._device, use_safetensors=True, trust_remote_code=False)
-        encoder.try_int8()
-        return encoder
+            return CrossEncoder(folder, self._device, is_trained=True, use_safetensors=True, trust_remote_code=False)
 
     def _pretrained(self) -> "CrossEncoder":
         with loading("student.model", self._settings.model), torch.random.fork_rng([]):
@@ -98,18 +105,20 @@ class CrossEncoders:
 
 
 class CrossEncoder:
-    def __init__(self, name: str, device: torch.device, **options: Any) -> None:
+    """One model with its tokenizer. A model that `is_trained` may run in 8 bits, and cannot be trained further."""
+
+    def __init__(self, name: str, device: torch.device, *, is_trained: bool = False, **options: Any) -> None:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         # Never in training mode: over two epochs, dropout only costs time.
         self.model: Any = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, **options)
         self.model.to(device).eval()
         self._device = device
-        self._int8: int8.Int8Bert | None = None
+        self._int8 = self._int8_layers() if is_trained else None
         self._cache: LRUCache[Pair, list[float]] = LRUCache(_CACHED)
         self._lock = threading.Lock()  # for the cache and the tokenizer
 
     def add_outputs(self, grades: Sequence[str]) -> None:
-        """After the pretrained score, which stays the first."""
+        """Give the model an output for each grade. Its pretrained score stays the first output."""
         head = [module for module in self.model.modules() if isinstance(module, torch.nn.Linear)][-1]
         for name, values in list(head.named_parameters()):
             setattr(head, name, torch.nn.Parameter(torch.cat([values.data, *[0 * values.data] * len(grades)])))
@@ -136,15 +145,15 @@ class CrossEncoder:
         columns = self.tokenizer([p.plain.query for p in pairs], [p.plain.ad for p in pairs], truncation=True)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def forward(self, rows: Sequence[dict[str, list[int]]]) -> torch.Tensor:
+    def forward(self, rows: Sequence[dict[str, list[int]]], layers: int8.Int8Bert | None = None) -> torch.Tensor:
         width = max(len(row["input_ids"]) for row in rows)
         padding = dict.fromkeys(rows[0], 0) | {"input_ids": self.tokenizer.pad_token_id or 0}
         inputs = {
             name: torch.tensor([row[name] + [pad] * (width - len(row[name])) for row in rows], device=self._device)
             for name, pad in padding.items()
         }
-        if self._int8:
-            states = self._int8(inputs["input_ids"], inputs["attention_mask"].bool(), inputs.get("token_type_ids"))
+        if layers:
+            states = layers(inputs["input_ids"], inputs["attention_mask"].bool(), inputs.get("token_type_ids"))
             logits: torch.Tensor = self.model.classifier(self.model.bert.pooler(states))
         else:
             with mixed_precision(self._device):
@@ -153,20 +162,18 @@ class CrossEncoder:
 
     @torch.inference_mode()
     def _infer(self, rows: Sequence[dict[str, list[int]]]) -> list[list[float]]:
-        return self.forward(rows).nan_to_num(0, 0, 0).tolist()
+        return self.forward(rows, self._int8).nan_to_num(0, 0, 0).tolist()
 
-    @torch.inference_mode()
-    def try_int8(self) -> None:
-        """Some models have outliers that 8 bits cannot hold, so it is tried before it is trusted."""
-        if self._device.type == "cpu" and self.model.config.model_type == "bert" and int8.supports(self.model):
-            rows = self.tokenize(_PROBES)
-            exact = self.forward(rows)
-            self._int8 = int8.Int8Bert(self.model.bert, only_first=True)
-            if (self.forward(rows) - exact).abs().max() > _INT8_ERROR:
-                self._int8 = None
+    def _int8_layers(self) -> int8.Int8Bert | None:
+        if self._device.type != "cpu" or self.model.config.model_type != "bert":
+            return None
+        forward = partial(self.forward, self.tokenize(_PROBES))
+        return int8.on_trial(
+            self.model.bert, forward, lambda exact, rough: (exact - rough).abs().max() <= _INT8_ERROR, only_first=True
+        )
 
     def to_bytes(self) -> bytes:
-        """The weights are stored in 16 bits, and load in 32. This model is of no use afterwards."""
+        """Return the model as a zip archive, with 16-bit weights that load in 32. The model cannot be used again."""
         archive = io.BytesIO()
         with TemporaryDirectory(prefix="streamer-student-") as folder, zipfile.ZipFile(archive, "w") as zipped:
             self.model.half().save_pretrained(folder)
