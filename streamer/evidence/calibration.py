@@ -3,13 +3,15 @@
 They are a pure function of the outcomes given, in order, so replicas at one offset agree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import betaincinv, logit
 
+from streamer.embedding.vectors import Floats
 from streamer.evidence.grading import Grader, about_the_side, grade_inputs
 from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Answer, Evidence
@@ -21,6 +23,7 @@ _BARE_LOG_ODDS = 1.5
 _SKIP_FITTING_ROWS = 1_000  # ample for seven weights; the rest narrow the bound
 _SKIP_MARGINS = 20
 _SKIP_CONFIDENCE = 0.95
+_LEAST_QUERY_VOTE = 0.2  # One label for the same query gives 0.5, and two against one give 0.25.
 
 
 class Outcome(NamedTuple):
@@ -49,30 +52,65 @@ def _with_answer(evidence: Evidence, answer: Evidence) -> Evidence:
     return {**about_the_side(evidence), "llm": odds or answer["llm_label"] * _BARE_LOG_ODDS}
 
 
+def _query_is_judged(evidence: Evidence) -> bool:
+    """Return whether experts' labels for this query, or for one that is nearly the same, lean to one side."""
+    return abs(evidence.get("query_vote", 0)) >= _LEAST_QUERY_VOTE
+
+
 @dataclass(frozen=True)
 class SkipRule:
-    """Where the evidence alone errs at no more than a stated rate, with 95% confidence."""
+    """Where the evidence alone errs at no more than a stated rate, with 95% confidence.
+
+    Evidence is far better on queries that experts have judged, and traffic may have many more of the others than the
+    labelled decisions had. So each of the two kinds has its own margin, and a kind with none is never skipped.
+    """
 
     model: Logistic
-    margin: float  # the least distance from 0.5, once the threshold is centred on it
+    # By whether the query is judged: the least distance from 0.5, once the threshold is centred on it.
+    margins: Mapping[bool, float]
     threshold: float
 
     @classmethod
     def certify(cls, outcomes: Sequence[Outcome], error_rate: float, threshold: float = 0.5) -> Self | None:
-        """The model is fitted to the older rows, and its margin tested on the others, which it has never seen."""
+        """Assuming that the outcomes of each kind are a fair sample of that kind, return a rule, or None if none holds.
+
+        The model is fitted to the older rows, and its margins are tested on the others, which it has never seen.
+        """
         split = min(_SKIP_FITTING_ROWS, len(outcomes) // 3)
         older, newer = outcomes[:split], outcomes[split:]
-        if not (model := Logistic.fit([about_the_side(o.evidence) for o in older], [o.relevant for o in older], 0)):
+        model = Logistic.fit([about_the_side(o.evidence) for o in older], [o.relevant for o in older], 0)
+        if not model:
             return None
         probabilities = np.array([centred(model(outcome.evidence), threshold) for outcome in newer])
-        margins, wrong = np.abs(probabilities - 0.5), (probabilities >= 0.5) != [o.relevant for o in newer]
-        # Clopper and Pearson's exact limit, with the allowed chance of a mistake divided among the margins tried.
-        confidence = 1 - (1 - _SKIP_CONFIDENCE) / _SKIP_MARGINS
-        for margin in np.quantile(margins, np.arange(_SKIP_MARGINS) / _SKIP_MARGINS, method="lower"):
-            errors = wrong[margins >= margin]
-            if betaincinv(errors.sum() + 1, (~errors).sum(), confidence) <= error_rate:
-                return cls(model, float(margin), threshold)
-        return None
+        distances = np.abs(probabilities - 0.5)
+        wrong = (probabilities >= 0.5) != [outcome.relevant for outcome in newer]
+        is_judged = np.array([_query_is_judged(outcome.evidence) for outcome in newer])
+        kinds = set(is_judged.tolist())
+        # The allowed chance of a mistake is divided among all the margins that are tried.
+        confidence = 1 - (1 - _SKIP_CONFIDENCE) / (_SKIP_MARGINS * len(kinds))
+        margins = {}
+        for kind in kinds:
+            margin = _least_margin(distances[is_judged == kind], wrong[is_judged == kind], error_rate, confidence)
+            if margin is not None:
+                margins[kind] = margin
+        return cls(model, margins, threshold) if margins else None
+
+    def probability(self, evidence: Evidence) -> float | None:
+        """Return the probability of `relevant`, or None where the rule does not cover the pair."""
+        margin = self.margins.get(_query_is_judged(evidence))
+        if margin is None:
+            return None
+        probability = self.model(evidence)
+        return probability if abs(centred(probability, self.threshold) - 0.5) >= margin else None
+
+
+def _least_margin(distances: Floats, wrong: NDArray[np.bool_], error_rate: float, confidence: float) -> float | None:
+    """Assuming independent rows, return the least margin whose exact upper limit on errors is within the rate."""
+    for margin in np.quantile(distances, np.arange(_SKIP_MARGINS) / _SKIP_MARGINS, method="lower"):
+        errors = wrong[distances >= margin]
+        if betaincinv(errors.sum() + 1, (~errors).sum(), confidence) <= error_rate:
+            return float(margin)
+    return None
 
 
 @dataclass(frozen=True)
@@ -105,11 +143,8 @@ class Calibrator:
         return self.without_llm(evidence) if self.without_llm else 0.5
 
     def instead_of_asking(self, evidence: Evidence) -> float | None:
-        """None where the evidence is not enough."""
-        if not (rule := self.skip_rule):
-            return None
-        probability = rule.model(evidence)
-        return probability if abs(centred(probability, rule.threshold) - 0.5) >= rule.margin else None
+        """Return the probability that the evidence alone gives, or None where that is not enough."""
+        return self.skip_rule.probability(evidence) if self.skip_rule else None
 
     def final(self, answer: Answer, evidence: Evidence) -> float | None:
         """None until there are enough labels: then the LLM's own answer stands."""

@@ -149,6 +149,24 @@ def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skippe
     assert np.mean(skipped) >= least_skipped
 
 
+def test_only_the_kinds_of_query_that_the_rule_was_certified_on_are_skipped():
+    rng = random.Random(0)
+
+    def outcomes(count, vote, right):
+        signals = [rng.choice((-1, 1)) for _ in range(count)]
+        evidence = [{"query_vote": vote * signal, "cosine": 2 * signal + rng.random()} for signal in signals]
+        return [Outcome((one["cosine"] > 0) == (rng.random() < right), one, None, {}) for one in evidence]
+
+    def skipped(sample, vote):
+        calibrator = Calibrator(skip_rule=SkipRule.certify(rng.sample(sample, len(sample)), 0.15))
+        return np.mean([calibrator.instead_of_asking(one.evidence) is not None for one in outcomes(100, vote, 1)])
+
+    judged = outcomes(900, vote=0.5, right=0.98)
+    assert skipped(judged, vote=0.5) > 0.9
+    assert skipped(judged, vote=0) == skipped(judged + outcomes(200, vote=0, right=0.75), vote=0) == 0
+    assert skipped(judged + outcomes(600, vote=0, right=0.98), vote=0) > 0.9
+
+
 def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():
     engine, cases = ToyEngine(shop(300, "pool"), review={"uncertain_per_hour": 600, "audit_share": 0}), shop(300, "new")
     bare = Answer(
