@@ -60,6 +60,7 @@ for command in (
     selection.selection,
     student.student,
     student.promise,
+    student.shift,
 ):
     app.command()(printing(command))
 app()

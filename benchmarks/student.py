@@ -24,10 +24,11 @@ from streamer.llm.prompt import wording_for
 from streamer.records.events import Event
 from streamer.settings import load_settings
 from streamer.student.network import Example, make_architecture
-from tests.support.student_stream import SCENARIOS, after_a_shift, outcome
+from tests.support.student_stream import DISORDERLY, PROMISE, SCENARIOS, after_a_shift, through_engine, through_worker
 from tests.support.waiting import until
 
 JUDGED = 300
+ANSWERERS_STATE = "_router", "_calibration", "_first_sights"
 
 
 def student(folder: Path, cache: Path, promises: str = "0.05,0.1", streams: str = "crossed,real", tuning: bool = False):
@@ -57,15 +58,15 @@ def student(folder: Path, cache: Path, promises: str = "0.05,0.1", streams: str 
         await engine.learn(known[:JUDGED])
         stream = known[JUDGED:] + crossed * (name == "crossed")
         random.Random(1).shuffle(stream)
-        rows, state, routed, router = [], None, None, engine._pipeline._planner._router
+        rows, state, routed, answerer = [], None, None, engine._pipeline._planner._answerers[-1]
         for on, cases in {"stream": stream, **tests}.items():
             if state:
                 vars(engine.student._supervisor).update(copy_of(state))
-                vars(router).update(copy.deepcopy(routed))
+                vars(answerer).update(copy.deepcopy(routed))
             with Stopwatch() as watch:
                 decisions = await engine.decide([event_for(one.pair) for one in cases])
             state = state or copy_of(vars(engine.student._supervisor))
-            routed = routed or copy.deepcopy(vars(router))
+            routed = routed or copy.deepcopy({name: vars(answerer)[name] for name in ANSWERERS_STATE})
             asked = [await reference(decision, engine, backend, settings) for decision in decisions]
             found = figures(cases, decisions, asked) | {"alarms": engine.student.certificate.alarms}
             rows.append({"promise": promise, "stream": name, "on": on, **found, "seconds": watch.seconds})
@@ -99,26 +100,34 @@ def figures(cases, decisions, asked):
     }
 
 
-def promise(streams: int = 100, disagreement: float = 0.05):
-    """Simulated streams, with made-up models: how often the promise holds, and what passes after an abrupt shift."""
-    for name, scenario in SCENARIOS.items():
-        runs = [outcome(scenario, seed, disagreement) for seed in range(streams)]
-        unalarmed = [run for run in runs if not run["alarms"]]
+def promise(runs: int = 100, traffic: str = ",".join(DISORDERLY), through: str = "engine,worker"):
+    """Simulated traffic, with made-up models: how often a promise of 5% holds, and how often the reported bound does.
+
+    --traffic also takes steady, useless, random_tenth, changing_mix and harder.
+    """
+    paths = {"engine": through_engine, "worker": through_worker}
+    for name, path in product(traffic.split(","), through.split(",")):
+        found = [paths[path](SCENARIOS[name], seed) for seed in range(runs)]
         yield {
-            "scenario": name,
-            "held": fmean(run["disagreement"] <= disagreement for run in runs),
-            **{figure: fmean(run[figure] for run in runs) for figure in ("disagreement", "calls", "alarms")},
+            "traffic": name,
+            "through": path,
+            "held": fmean(run["disagreement"] <= PROMISE for run in found),
             "reported_bound_held": fmean(
-                run["whole_stream"] <= run["reported"].disagreement_bound for run in unalarmed
+                run["truth_of_reported"] <= run["reported"].disagreement_bound for run in found
             ),
+            "disagreement": fmean(run["disagreement"] for run in found),
+            "worst": float(max(run["disagreement"] for run in found)),
+            "calls": fmean(run["calls"] for run in found),
         }
-    for name, lag in (("worker", 64), ("file", 448)):
-        passed, differing = np.array([after_a_shift(seed, lag) for seed in range(streams)]).T
-        yield {
-            "shift_in_a": name,
-            **{f"passed_p{rank}": np.percentile(passed, rank) for rank in (50, 95)},
-            **{f"differing_p{rank}": np.percentile(differing, rank) for rank in (50, 95)},
-        }
+
+
+def shift(runs: int = 100):
+    """A worker's simulated traffic shifts to where the student is sure and wrong: what passes before the alarm."""
+    passed, differing = np.array([after_a_shift(seed) for seed in range(runs)]).T
+    yield {
+        **{f"passed_p{rank}": np.percentile(passed, rank) for rank in (50, 95)},
+        **{f"differing_p{rank}": np.percentile(differing, rank) for rank in (50, 95)},
+    }
 
 
 def student_worker(window: int = 2_000):

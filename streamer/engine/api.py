@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import structlog
-from more_itertools import unique_everseen
 
 from streamer.embedding.embedder import make_embedder
 from streamer.engine.account import Account
@@ -56,15 +55,17 @@ class Engine:
         account = Account(self._settings, Path(cache) if cache else None)
         embedder = make_embedder(self._settings.embedder)
         self._engine = LocalEngine(self._settings, embedder, account.caller(self._settings), account.db)
-        # A loop of its own, since the caller's thread may be running one already, as a notebook's is.
-        self._loop, self._turn = asyncio.new_event_loop(), asyncio.Lock()
+        # The engine has its own event loop, since the caller's thread may be running one already, as a notebook's is.
+        self._loop = asyncio.new_event_loop()
+        self._turn = asyncio.Lock()
         thread = threading.Thread(target=self._loop.run_forever, name="streamer", daemon=True)
         thread.start()
         self._finalise = weakref.finalize(self, _shut_down, self._loop, thread, account)
 
     def learn(self, rows: Rows) -> None:
-        """Adds rows that have a `label`, and rehearses them. A pair's several labels go by `labels.resolve`."""
-        layout, labels = Layout(scale=self._settings.scale), []
+        """Learn from rows that have a `label`. Where a pair has several labels, `labels.resolve` chooses one."""
+        layout = Layout(scale=self._settings.scale)
+        labels = []
         given = [_fields(row, layout) for row in _mappings(rows, layout, labelled=True)]
         maker = RecordMaker(layout, lambda: (fields.get("label") for fields in given), from_spreadsheet=False)
         for number, fields in enumerate(given):
@@ -77,20 +78,23 @@ class Engine:
         self._run(partial(self._engine.learn, standing_rows(labels, "learn")))
 
     def label(self, rows: Rows) -> list[Result]:
-        """A result for each row, in order. A row that fails has its reason in `error`."""
-        pairs = [_pair(row) for row in _mappings(rows, Layout())]
-        distinct = list(unique_everseen((pair for pair in pairs if isinstance(pair, Pair)), lambda pair: pair.hash))
-        outcomes = self._run(partial(self._engine.decide, list(map(event_for, distinct))))
-        found = {pair.hash: result_of(outcome) for pair, outcome in zip(distinct, outcomes, strict=True)}
+        """Return a result for each row, in order. A row that fails has its reason in `error`."""
+        parsed = [_pair(row) for row in _mappings(rows, Layout())]
+        events = [event_for(pair) for pair in parsed if isinstance(pair, Pair)]
+        outcomes = iter(self._run(partial(self._engine.decide, events)))
+        seen = set()
         results = []
-        for pair in pairs:
-            results.append(result_of(pair) if isinstance(pair, Reject) else found[pair.hash])
-            if isinstance(pair, Pair):
-                found[pair.hash] = as_repeat(found[pair.hash])
+        for pair in parsed:
+            if isinstance(pair, Reject):
+                results.append(result_of(pair))
+                continue
+            result = result_of(next(outcomes))
+            results.append(as_repeat(result) if pair.hash in seen else result)
+            seen.add(pair.hash)
         return results
 
     def savings(self) -> Savings:
-        """What the student has saved so far, and how often it differed from asking. All zero with no student."""
+        """Return what the student has saved so far, and how often it differed from asking. With none, all is zero."""
         return self._engine.student.tally.savings() if self._engine.student else Savings()
 
     def close(self) -> None:
@@ -103,6 +107,8 @@ class Engine:
         self.close()
 
     def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do the work on the engine's loop, and wait for it. Calls from several threads take turns."""
+
         async def in_turn() -> T:
             async with self._turn:
                 return await work()
@@ -113,7 +119,7 @@ class Engine:
         try:
             return future.result()
         finally:
-            future.cancel()  # after an interrupt, calls must not go on unseen
+            future.cancel()  # After an interrupt, this stops the calls that nobody is waiting for.
 
 
 def _mappings(rows: Any, layout: Layout, *, labelled: bool = False) -> Rows:
@@ -144,5 +150,5 @@ def _pair(row: Mapping[str, Any]) -> Pair | Reject:
 def _shut_down(loop: asyncio.AbstractEventLoop, thread: threading.Thread, account: Account) -> None:
     closed = asyncio.run_coroutine_threadsafe(account.aclose(), loop)
     closed.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
-    if thread is not threading.current_thread():  # the collector may run this anywhere
+    if thread is not threading.current_thread():  # The garbage collector may call this on the loop's own thread.
         thread.join()

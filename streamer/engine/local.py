@@ -2,15 +2,18 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from functools import partial
 from itertools import count
 
+from more_itertools import batched, unique_everseen
+
 from streamer.embedding.embedder import Embedder
-from streamer.engine.answerers.answerer import Context, Students
-from streamer.engine.local_student import LocalStudent
+from streamer.engine.answerers.answerer import Context
+from streamer.engine.local_student import LocalStudent, most_rows_for_student
 from streamer.engine.memory_log import MemoryLog
-from streamer.engine.pipeline import Pipeline
+from streamer.engine.pipeline import EMBED_BATCH, Pipeline
 from streamer.engine.request import Request
 from streamer.errors import Reject
 from streamer.llm.cache import open_store
@@ -26,48 +29,74 @@ OnProgress = Callable[[str, int, int], None]  # the stage, how much of it is don
 
 
 class LocalEngine:
+    """A log in memory, a pipeline, and a student if the settings ask for one. Trained students are kept in `db`."""
+
     def __init__(
         self, settings: Settings, embedder: Embedder, caller: Caller, db: sqlite3.Connection | None = None
     ) -> None:
-        """Trained students are kept in `db`."""
         self.log = MemoryLog(settings, embedder)
-        self._settings, self._embedder, self._caller = settings, embedder, caller
+        self._settings = settings
+        self._embedder = embedder
+        self._caller = caller
+        self._call_numbers = count()
         self.student = None
         if settings.trains_student:
             store = StudentStore(db or open_store(None), settings, network.make_architecture(settings))
             self.student = LocalStudent(settings, self.log.replica, embedder, store)
-        # No label will come for these decisions, so there is nothing to explore for or compare.
-        plain = settings.changed(bandit={"explore_share": 0}, control={"share": 0})
-        self._pipeline = self._pipeline_for(plain, self.student.serving if self.student else None)
+        self._pipeline = self._labelling_pipeline()
 
-    def _pipeline_for(self, settings: Settings, students: Students | None = None) -> Pipeline:
+    def _labelling_pipeline(self) -> Pipeline:
+        # No expert will judge these decisions, so there is nothing to explore for or to compare.
+        settings = self._settings.changed(bandit={"explore_share": 0}, control={"share": 0})
+        students = self.student.serving if self.student else None
         return Pipeline(Context(settings, self.log.replica, students), self._embedder, self._caller)
 
     async def decide(self, events: Sequence[Event]) -> list[Decision | Reject]:
-        with self._labelling():
-            return await self._pipeline.decide(events)
+        """Return an outcome for each event, in order. Events that have the same pair share one."""
+        distinct = list(unique_everseen(events, lambda event: event.pair.hash))
+        if self.student:
+            # The promise needs pairs in random order, and users' rows are often sorted.
+            distinct.sort(key=lambda event: event.pair.hash)
+        rows = Counter(event.pair.hash for event in events)
+        most_rows = most_rows_for_student(Counter(rows.values()))
+        call_number = next(self._call_numbers)
+        outcomes: dict[str, Decision | Reject] = {}
+
+        def request_for(event: Event) -> Request:
+            pair_hash = event.pair.hash
+            keep = partial(outcomes.__setitem__, pair_hash)
+            # Checks are drawn by the decision's id, so a pair needs a new one in each call.
+            return Request(event, f"{call_number}-{pair_hash}", keep, is_popular=rows[pair_hash] > most_rows)
+
+        async def batches() -> AsyncIterator[list[Request]]:
+            for batch in batched(distinct, EMBED_BATCH):
+                yield list(map(request_for, batch))
+
+        await self.run(batches())
+        return [outcomes[event.pair.hash] for event in events]
 
     async def run(self, batches: AsyncIterable[Sequence[Request]]) -> None:
-        with self._labelling():
-            await self._pipeline.run(batches)
-
-    @contextmanager
-    def _labelling(self) -> Iterator[None]:
+        """Decide requests in the order given. With a student, that order must be random."""
         try:
-            yield
+            await self._pipeline.run(batches)
         finally:
             if self.student:
                 self.student.settle()
 
     async def learn(self, labels: Iterable[ExpertLabel], on_progress: OnProgress = lambda *_: None) -> None:
-        """Labels are named by their pairs, so a later one for the same pair meets the earlier ones."""
+        """Add the labels to the log, and rehearse them."""
+        # What asking would give is about to change. So recent answers are dropped, and the student is assessed again.
+        self._pipeline = self._labelling_pipeline()
+        if self.student:
+            self.student.require_assessment()
+        # Each label is named by its pair, so that it joins the earlier labels of that pair.
         named = (one.model_copy(update={"event_id": f"judged-{one.pair.hash}"}) for one in labels if one.pair)
         await asyncio.to_thread(self.log.learn, named)
-        due, done = len(self.log.rehearser.due()), count(1)
+        due = len(self.log.rehearser.due())
+        done = count(1)
         on_progress("rehearsing", 0, due)
-        await self.log.rehearse(
-            self._pipeline_for(self._settings), lambda: on_progress("rehearsing", min(next(done), due), due)
-        )
+        rehearsing = Pipeline(Context(self._settings, self.log.replica), self._embedder, self._caller)
+        await self.log.rehearse(rehearsing, lambda: on_progress("rehearsing", min(next(done), due), due))
 
 
 def event_for(pair: Pair) -> Event:

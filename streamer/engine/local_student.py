@@ -8,7 +8,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from streamer.embedding.embedder import Embedder
@@ -19,69 +19,124 @@ from streamer.llm.budget import Budget
 from streamer.records.decisions import Decision
 from streamer.settings import Settings
 from streamer.student.certificate import Certificate
-from streamer.student.network import OnStep
+from streamer.student.failures import Failures
+from streamer.student.network import FETCHING, OnStep
 from streamer.student.router import Serving
 from streamer.student.savings import Tally
 from streamer.student.store import StudentStore
 from streamer.student.supervisor import Supervisor
-from streamer.student.training import Product, Task, Training
+from streamer.student.training import Task, Training, TrainingResult
 
 _LAG = 384
+_MOST_SHARE_OF_ROWS = 0.001
+
+
+def most_rows_for_student(pairs_by_rows: Mapping[int, int]) -> int:
+    """Return how many of a file's rows a pair may fill, and still be left to the student.
+
+    `pairs_by_rows` counts the pairs that fill one row, two rows and so on. The student is certified on pairs, but the
+    promise is about rows. If it errs on a share of n pairs that fill at most k rows each, and n * k is at most the
+    file's rows, then it errs on at most that share of the rows, whichever pairs it errs on. Nor may one pair fill over
+    a thousandth of the rows, or a few mistakes would decide the outcome.
+
+    >>> most_rows_for_student({1: 5_000, 2: 10, 900: 1})
+    1
+    >>> most_rows_for_student({7: 5_000})
+    7
+    """
+    all_rows = sum(rows * pairs for rows, pairs in pairs_by_rows.items())
+    most = 1
+    pairs_so_far = 0
+    for rows, pairs in sorted(pairs_by_rows.items()):
+        pairs_so_far += pairs
+        if rows * pairs_so_far <= all_rows and rows <= _MOST_SHARE_OF_ROWS * all_rows:
+            most = rows
+    return most
 
 
 class LocalStudent:
+    """Trains and certifies students between batches, and gives the pipeline the one that may answer."""
+
     def __init__(self, settings: Settings, replica: Replica, embedder: Embedder, store: StudentStore) -> None:
-        store.fetch()
-        self.tally = Tally()  # of every pair, where the supervisor's is of recent ones
+        self.tally = Tally()  # It counts every pair, where the supervisor's counts recent ones.
+        self.failures = Failures()
         self.on_step: OnStep = lambda done, total: None
-        self._store, self._price = store, Budget(settings.budget).price
+        self._store = store
+        self._price = Budget(settings.budget).price
         self._supervisor = Supervisor(settings, replica.keys)
         self._training = Training(settings, replica, embedder, store)
         self._pending: deque[asyncio.Future[Decision | Reject]] = deque()
-        self._working = threading.Lock()  # an interrupted caller's thread may still be at work
+        self._pairs_seen = 0
+        self._pairs_before_training = 0
+        self._working = threading.Lock()  # The thread of an interrupted call may still be training.
+        with self.failures.contained(FETCHING):
+            store.fetch()
 
     @property
     def certificate(self) -> Certificate:
         return self._supervisor.certificate(time.time())
 
+    def require_assessment(self) -> None:
+        """Have the student assessed before it labels again. Call it when the reference may change."""
+        self._supervisor.require_assessment()
+
     async def serving(self, batch: Sequence[Request]) -> Serving:
         while len(self._pending) > _LAG:
             self._observe(await asyncio.shield(self._pending[0]))
             self._pending.popleft()
-        if task := self._supervisor.task():
+        while task := self._supervisor.due_task(may_train=self._pairs_seen >= self._pairs_before_training):
             await self._perform(task)
         for request in batch:
-            self._pending.append(future := asyncio.get_running_loop().create_future())
-            request.on_outcome = partial(_tell_both, request.on_outcome, future)
-        return Serving(self.certificate, self._supervisor.student)
+            outcome = asyncio.get_running_loop().create_future()
+            self._pending.append(outcome)
+            request.on_outcome = partial(_tell_both, request.on_outcome, outcome)
+        return Serving(self.certificate, self._supervisor.student, self.failures)
 
     def settle(self) -> None:
-        """Call it when the pipeline has stopped, for whatever reason."""
+        """Count the last decisions. Call it when the pipeline has stopped, for whatever reason."""
         while self._pending:
-            if (future := self._pending.popleft()).done():
-                self._observe(future.result())
-        self._store.note(self.certificate)
+            outcome = self._pending.popleft()
+            if outcome.done():
+                self._observe(outcome.result())
+        with self.failures.contained("saving the student"):
+            self._store.note(self.certificate)
 
     def _observe(self, outcome: Decision | Reject) -> None:
+        self._pairs_seen += 1
         if isinstance(outcome, Decision):
             self._supervisor.observe(outcome)
-            if outcome.student:
-                self.tally.add(outcome, self._price(outcome.llm.usage) if outcome.llm else 0)
+            self.tally.add(outcome, self._price(outcome.llm.usage) if outcome.llm else 0)
 
     async def _perform(self, task: Task) -> None:
-        loop, abandoned = asyncio.get_running_loop(), threading.Event()
+        self._supervisor.begin(task, time.time())
+        result = None
+        try:
+            with self.failures.contained(task.activity):
+                result = await self._on_a_thread(task)
+        finally:
+            if result:
+                self._supervisor.finish(result, time.time())
+            else:  # It failed, or the caller was interrupted.
+                self._supervisor.fail(task)
+        if task.trains and not result:
+            # Attempts grow ever further apart, so that a lasting fault wastes little time.
+            self._pairs_before_training = 2 * self._pairs_seen
+
+    async def _on_a_thread(self, task: Task) -> TrainingResult:
+        loop = asyncio.get_running_loop()
+        abandoned = threading.Event()
 
         def on_step(done: int, total: int) -> None:
             if abandoned.is_set():
                 raise asyncio.CancelledError
             loop.call_soon_threadsafe(self.on_step, done, total)
 
-        def perform() -> Product:
+        def perform() -> TrainingResult:
             with self._working:
                 return self._training.perform(task, on_step)
 
         try:
-            self._supervisor.finish(await asyncio.to_thread(perform), time.time())
+            return await asyncio.to_thread(perform)
         finally:
             abandoned.set()
 

@@ -2,12 +2,12 @@
 
 Invariants:
 - Results are kept under a key of everything that decides them: the judged pairs and the settings.
-- The list of a file's distinct pairs is temporary, and in the file's order.
+- The list of a file's distinct pairs is temporary. With a student it is taken in the order of the pairs' hashes, since
+  the promise needs a random order. Otherwise it is taken in the file's, which keeps a query's vector in the cache.
 """
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
 from typing import NamedTuple
 
 from streamer.errors import Reject
@@ -22,7 +22,8 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS results_v2 (
     model TEXT, pair_hash TEXT, label TEXT, probability REAL, decided_by TEXT, error TEXT, grade TEXT, reason TEXT,
     is_final INTEGER, PRIMARY KEY (model, pair_hash)) WITHOUT ROWID;
-CREATE TEMP TABLE pairs (number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT);
+CREATE TEMP TABLE pairs (
+    number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT, row_count INTEGER);
 """
 _JOINED = "FROM pairs LEFT JOIN results_v2 ON model = ? AND pair_hash = hash"
 
@@ -58,51 +59,84 @@ def has_results(db: sqlite3.Connection) -> bool:
     return bool(has_table and db.execute("SELECT 1 FROM results_v2").fetchone())
 
 
+class ListedPair(NamedTuple):
+    """One of a file's distinct pairs."""
+
+    pair: Pair
+    row_count: int
+    needs_result: bool
+
+
 class Results:
+    """The distinct pairs of one file, and the results that are kept for them."""
+
     def __init__(
         self, db: sqlite3.Connection, settings: Settings, generation: str, judged: Sequence[ExpertLabel]
     ) -> None:
         """Results that an earlier release kept for this job are adopted under today's key."""
         self._db = db
+        self._order = "hash" if settings.trains_student else "number"
         # A student's labels depend on the pairs before them, so a job that has one always starts from its first pair.
         self._resumes = not settings.trains_student
         labels = [str((one.pair, one.label, one.grade, one.reason, one.source)) for one in judged]
         deciding = settings if keeps_threshold(settings) else settings.changed(calibration={"threshold": 0.5})
-        self._model = digest(Keys(deciding, generation).results, *labels)
+        self._key = digest(Keys(deciding, generation).results, *labels)
+        # An earlier release's student took the pairs in another order, so its results cannot be mixed with today's.
+        self._adopted_key = self._key if self._resumes else digest(self._key, "in the file's order")
         db.executescript(_SCHEMA)
         identity = earlier.results_identity(settings, with_threshold=keeps_threshold(settings))
         # By default, that release let the latest of a pair's judges win.
         has_several_judges = len({one.pair.hash for one in judged if one.pair}) < len(judged)
         if identity and not (has_several_judges and settings.labels.resolve == "majority"):
             adopt = "UPDATE OR IGNORE results_v2 SET model = ? WHERE model = ?"
-            db.execute(adopt, [self._model, digest(*identity, *labels)])
+            db.execute(adopt, [self._adopted_key, digest(*identity, *labels)])
 
     def add_pairs(self, pairs: Iterable[tuple[int, Pair]]) -> None:
-        """Each comes with its line."""
+        """List the pair of every row of the file. Each comes with its line number."""
+        insert = """INSERT INTO pairs VALUES (NULL, ?, ?, ?, ?, 1)
+                    ON CONFLICT (hash) DO UPDATE SET row_count = row_count + 1"""
         with self._db:
             self._db.execute("BEGIN")
-            rows = ((pair.hash, line, pair.query, pair.ad) for line, pair in pairs)
-            self._db.executemany("INSERT OR IGNORE INTO pairs VALUES (NULL, ?, ?, ?, ?)", rows)
+            self._db.executemany(insert, ((pair.hash, line, pair.query, pair.ad) for line, pair in pairs))
+        if not self._resumes and self._is_finished_under(self._adopted_key):
+            # Doing it again in today's order would pay for other calls.
+            self._key = self._adopted_key
+            self._resumes = True
 
-    def stretches(self, size: int) -> Iterator[list[tuple[Pair, bool]]]:
-        """The pairs in fixed stretches, each with whether it still needs a result."""
-        for after in count(0, size):
-            query = f"SELECT query, ad, is_final IS NOT 1 {_JOINED} WHERE number > ? ORDER BY number LIMIT ?"
-            if not (rows := self._db.execute(query, [self._model, after, size]).fetchall()):
-                return
-            yield [(Pair(query, ad), bool(needed) or not self._resumes) for query, ad, needed in rows]
+    def _is_finished_under(self, key: str) -> bool:
+        return not self._db.execute(f"SELECT 1 {_JOINED} WHERE is_final IS NOT 1", [key]).fetchone()
+
+    def pairs_by_rows(self) -> dict[int, int]:
+        """Return how many pairs fill one row, how many two, and so on."""
+        return dict(self._db.execute("SELECT row_count, count(*) FROM pairs GROUP BY row_count"))
+
+    def stretches(self, size: int) -> Iterator[list[ListedPair]]:
+        """Yield the pairs in the order that they are to be decided, so many at a time."""
+        order = self._order
+        select = f"""SELECT query, ad, row_count, is_final, {order} {_JOINED}
+                     WHERE {order} > ? ORDER BY {order} LIMIT ?"""
+        after = "" if order == "hash" else 0
+        while rows := self._db.execute(select, [self._key, after, size]).fetchall():
+            after = rows[-1][-1]
+            yield [
+                ListedPair(Pair(query, ad), row_count, needs_result=not (is_final and self._resumes))
+                for query, ad, row_count, is_final, _ in rows
+            ]
 
     def put(self, pair_hash: str, outcome: Decision | Reject) -> None:
-        row = self._model, pair_hash, *result_of(outcome), not isinstance(outcome, Reject) or is_final(outcome)
+        row = self._key, pair_hash, *result_of(outcome), not isinstance(outcome, Reject) or is_final(outcome)
         self._db.execute("REPLACE INTO results_v2 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def get(self, line: int, pair: Pair) -> Result | None:
-        """A repeat of an earlier line's pair has reused its answer."""
+        """Return the result for the pair on this line, or None if the pair was never listed."""
         query = f"SELECT line, label, probability, decided_by, error, grade, reason {_JOINED} WHERE hash = ?"
-        if not (row := self._db.execute(query, [self._model, pair.hash]).fetchone()):
+        row = self._db.execute(query, [self._key, pair.hash]).fetchone()
+        if not row:
             return None
-        return Result(*row[1:]) if row[0] == line else as_repeat(Result(*row[1:]))
+        first_line, *fields = row
+        return Result(*fields) if line == first_line else as_repeat(Result(*fields))
 
 
 def as_repeat(result: Result) -> Result:
+    """Return the result for a later row with the same pair, which needed no call of its own."""
     return result._replace(decided_by="cache") if result.decided_by == "llm" else result

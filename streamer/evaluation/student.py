@@ -11,13 +11,13 @@ from more_itertools import divide
 from streamer.embedding.embedder import Embedder
 from streamer.evaluation.cases import Case
 from streamer.records.decisions import Decision, Evidence
-from streamer.records.pairs import centred, digest
+from streamer.records.pairs import digest
 from streamer.settings import Settings
-from streamer.student.model import Signals, Student, pack_student
+from streamer.student.certification import Validation, rule_inputs
+from streamer.student.model import Material, Signals, Student, train_student
 from streamer.student.network import Architecture, Example, OnStep
-from streamer.student.rules import Validation, rule_inputs
 from streamer.student.training import expert_example
-from streamer.student.votes import Voters, keys_of, query_keys
+from streamer.student.votes import query_hashes
 
 PROMISES = (0.02, 0.05, 0.1, 0.15, 0.2)
 _FOLDS = 3
@@ -25,23 +25,27 @@ _FOLDS = 3
 
 class StudentTrial:
     def __init__(self, settings: Settings, embedder: Embedder, architecture: Architecture, on_step: OnStep) -> None:
-        self._settings, self._embedder, self._architecture, self._on_step = settings, embedder, architecture, on_step
+        self._settings = settings
+        self._embedder = embedder
+        self._architecture = architecture
+        self._on_step = on_step
 
     def curve(self, answered: Sequence[tuple[Case, Decision]], judged: Sequence[Case]) -> list[dict[str, float]]:
-        """A point for each promise, after that of asking every time. Empty for too few queries."""
+        """Return a point for asking every time, and then one for each promise. Return none for too few queries."""
         queries = sorted({case.query for case, _ in answered}, key=digest)
         if len(queries) < _FOLDS:
             return []
         rows: list[tuple[Case, Decision]] = []
         inputs: list[Evidence] = []
         for fold in map(set, divide(_FOLDS, queries)):
-            rows += (tried := [row for row in answered if row[0].query in fold])
+            tried = [row for row in answered if row[0].query in fold]
+            rows += tried
             others = [decision for case, decision in answered if case.query not in fold]
             inputs += self._inputs(
                 [decision for _, decision in tried], others, [c for c in judged if c.query not in fold]
             )
         references = [(decision.label, decision.probability) for _, decision in rows]
-        validation = Validation("new", inputs, references, query_keys(decision.pair for _, decision in rows))
+        validation = Validation("new", inputs, references, query_hashes(decision.pair for _, decision in rows))
         right = np.array([decision.label == case.truth for case, decision in rows])
 
         def point(promise: float) -> dict[str, float]:
@@ -63,10 +67,9 @@ class StudentTrial:
         ]
         examples += [expert_example(case.judged, self._settings.scale) for case in judged]
         del examples[self._settings.student.window :]
-        known, pairs = [example.pair for example in examples], [decision.pair for decision in tried]
-        sides = np.array([2 * centred(one.target, self._settings.calibration.threshold) - 1 for one in examples])
-        ids, queries = keys_of(pair.hash for pair in known), query_keys(known)
-        voters = Voters(ids, queries, self._embedder.embed(known).swapaxes(0, 1), sides)
-        packed = pack_student(self._architecture.train(examples, self._on_step), voters, ids, queries)
+        known = [example.pair for example in examples]
+        material = Material(examples, examples, (pair.hash for pair in known), self._embedder.embed(known))
+        packed = train_student(material, self._architecture, self._settings.calibration.threshold, self._on_step)
+        pairs = [decision.pair for decision in tried]
         values = Student(packed, self._architecture).values(pairs, self._embedder.embed(pairs))
         return [rule_inputs(Signals("new", one), d.evidence) for one, d in zip(values, tried, strict=True)]

@@ -21,6 +21,7 @@ from streamer.evaluation.verdict import Verdict
 from streamer.llm.cost import Cost, sample_prompts
 from streamer.settings import Settings, read_tables
 from streamer.student import network
+from streamer.student.failures import Failures
 from streamer.student.store import StudentStore
 
 
@@ -74,7 +75,9 @@ class Evaluation:
         return report | {"bill": account.bill(), "earlier": earlier}
 
     def _student_curve(self, run: Run, account: Account, on_progress: OnBilledProgress) -> list[dict[str, float]]:
-        if not (settings := self._settings).trains_student:
+        """Return no points if no student is wanted, or if it fails: the rest of the report does not need it."""
+        settings = self._settings
+        if not settings.trains_student:
             return []
         store = StudentStore(account.db, settings, network.make_architecture(settings))
         trial = StudentTrial(
@@ -86,7 +89,10 @@ class Evaluation:
         answered = [(case, one) for case, one in zip(self._test, run.test, strict=True) if one and one.llm]
         # Experts judge little of a deployment's traffic, so the scored pairs teach only the LLM's answers.
         scored = {case.event.pair.hash for case in self._test}
-        return trial.curve(answered, [case for case in self._splits[0].known if case.event.pair.hash not in scored])
+        judged = [case for case in self._splits[0].known if case.event.pair.hash not in scored]
+        with Failures().contained("trying a student for the report"):
+            return trial.curve(answered, judged)
+        return []
 
     def _other(self, policy: str) -> list[Contender]:
         """The compared configuration, if there is one. It wins over the environment, or the two could be the same."""

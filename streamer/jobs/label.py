@@ -15,10 +15,11 @@ from more_itertools import batched
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.local import LocalEngine, OnProgress, event_for
+from streamer.engine.local_student import most_rows_for_student
 from streamer.engine.pipeline import EMBED_BATCH
 from streamer.engine.process import tune_process
 from streamer.engine.request import Request
-from streamer.engine.results import Result, Results, has_results, keeps_threshold
+from streamer.engine.results import ListedPair, Result, Results, has_results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
 from streamer.files.columns import Columns
@@ -128,7 +129,7 @@ class LabelJob:
         self.summary.notes += self._table.notes
 
     def cost(self) -> Cost:
-        """At most. Kept answers cost nothing."""
+        """Return the most that the job can cost. Answers that are already kept will cost nothing."""
         judged = {
             one.pair.hash: JudgedPair(one.pair, one.label, one.grade, one.reason)
             for one in self._judged
@@ -137,7 +138,7 @@ class LabelJob:
         known = judged if self._settings.skip.expert_pairs else {}
         calls, sample = 0, list[Pair]()
         for stretch in self._results.stretches(_STRETCH):
-            asked = [pair for pair, needed in stretch if needed and pair.hash not in known]
+            asked = [one.pair for one in stretch if one.needs_result and one.pair.hash not in known]
             calls, sample = calls + len(asked), sample + asked[:: 1 + len(asked) // 100]
         if rehearsals := min(len(judged), self._settings.rehearsal_calls) if calls else 0:
             self.summary.notes.append(
@@ -147,7 +148,7 @@ class LabelJob:
         return estimate(self._settings, sample, list(judged.values()), calls)
 
     async def decide(self, embedder: Embedder) -> None:
-        total = sum(needed for stretch in self._results.stretches(_STRETCH) for _, needed in stretch)
+        total = sum(one.needs_result for stretch in self._results.stretches(_STRETCH) for one in stretch)
         if not total:
             return
         self._on_progress("learning", 0, 0)
@@ -167,16 +168,30 @@ class LabelJob:
             self._results.put(pair.hash, outcome)
             self._on_progress("labelling", next(done), total)
 
+        most_rows = most_rows_for_student(self._results.pairs_by_rows())
+
+        def request_for(listed: ListedPair) -> Request:
+            pair = listed.pair
+            is_popular = listed.row_count > most_rows
+            on_outcome = partial(keep, pair)
+            return Request(
+                event_for(pair), pair.hash, on_outcome, is_popular=is_popular, cancelled=not listed.needs_result
+            )
+
         async def batches() -> AsyncIterator[list[Request]]:
             for stretch in self._results.stretches(_STRETCH):
                 embedder.clear_cache()
-                for batch in batched(stretch if any(needed for _, needed in stretch) else (), EMBED_BATCH):
-                    yield [Request(event_for(p), p.hash, partial(keep, p), cancelled=not needed) for p, needed in batch]
+                if any(one.needs_result for one in stretch):
+                    for batch in batched(stretch, EMBED_BATCH):
+                        yield list(map(request_for, batch))
 
         self._on_progress("labelling", 0, total)
         await engine.run(batches())
         if engine.student:
             self.summary.student = engine.student.certificate.figures() | engine.student.tally.savings()._asdict()
+            self.summary.notes += (
+                f"{message[0].upper()}{message[1:]}." for message in engine.student.failures.messages
+            )
 
     def write(self, out: Path) -> None:
         wanted = ["label", *["grade"] * bool(self._settings.scale), "probability", "decided_by"]

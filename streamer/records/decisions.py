@@ -75,6 +75,14 @@ class StudentStamp(Record):
     check: bool  # in the uniform sample that is asked whatever the student says
     period: str  # changes with the LLM, the prompt or the threshold, and at each drift alarm
 
+    @property
+    def is_second_sight(self) -> bool:
+        """Whether the LLM was asked because a pair that the student had labelled came again.
+
+        Every other pair on which a student has no opinion is a check.
+        """
+        return self.version is None and not self.check
+
 
 class Decision(Event):
     """A record of `labeled-events`."""

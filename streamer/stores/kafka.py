@@ -30,7 +30,7 @@ from streamer.stores.interface import Log, Requested, Summary
 from streamer.student.certificate import Certificate
 from streamer.worker.follower import as_entry
 from streamer.worker.monitor.watchdog import REPORT_SECONDS, WORKER_PREFIX
-from streamer.worker.trainer.role import SUMMARY_KEY
+from streamer.worker.trainer.publisher import SUMMARY_KEY
 
 
 class KafkaStore:

@@ -1,22 +1,47 @@
-"""The trainer's word to the labelers: which student may answer, and where. It also carries the trainer's figures."""
+"""The certificate, in which the trainer tells the labelers which student may answer, and where."""
 
+from collections.abc import Collection
+from statistics import fmean
 from typing import Any, Literal
 
+from streamer.evidence.calibration import Calibrator
+from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import QueryKind
 from streamer.records.events import Record
-from streamer.student.rules import Rule
+from streamer.student.certification import Rule
 from streamer.student.savings import Tally
+from streamer.student.split import Answered
 
-CERTIFICATE_SECONDS = 300  # past this, nobody is watching the checks
+CERTIFICATE_SECONDS = 300  # An older certificate means that nobody is watching the checks.
 FORECAST_PROMISES = (0.02, 0.05, 0.1)
-_ROUTING = ("alarms", "student", "assessment", "check_chance")
+CHECKS_TO_COMPARE = 1_000  # Two calibrators are compared on the latest so many checks.
+_FEWEST_CHECKS_TO_COMPARE = 100
+_ROUTING_FIELDS = ("alarms", "student", "assessment", "check_chance")
 
 
 class Agreement(Record):
-    """Of the network alone with the reference."""
+    """How often the network alone, with no votes or evidence, gave the reference's label."""
 
     checks: int
     share: float
+
+
+class Calibration(Record):
+    """The part of a calibrator that decides the reference's label."""
+
+    with_llm: Logistic | None  # None where the LLM's own answers stand
+
+    def changed_share(self, calibrator: Calibrator, checks: Collection[Answered], threshold: float) -> float:
+        """Assuming that the checks are like the traffic, return the share of labels that `calibrator` would change.
+
+        It is taken to be 1 where only one of the two is calibrated, or the checks are too few to tell.
+        """
+        if calibrator.with_llm == self.with_llm:
+            return 0.0
+        if not (calibrator.with_llm and self.with_llm) or len(checks) < _FEWEST_CHECKS_TO_COMPARE:
+            return 1.0
+        earlier = Calibrator(with_llm=self.with_llm)
+        return fmean(one.reference(earlier, threshold)[0] != one.reference(calibrator, threshold)[0] for one in checks)
 
 
 class Assessment(Record):
@@ -25,24 +50,27 @@ class Assessment(Record):
     rules: dict[QueryKind, Rule] = {}
     forecast: dict[str, float] = {}  # the share of calls that each promise would save
     agreement: dict[QueryKind, Agreement] = {}
+    calibration: Calibration | None = None  # that gave the checks their references. Earlier releases did not record it.
 
 
 class Schedule(Record):
-    """Counted in the LLM's answers. Each student waits for twice as many as the last."""
+    """When the next student is due, counted in the LLM's answers. Each waits for twice as many as the last."""
 
     model: str
-    new_answers: int  # since the last student
+    new_answers: int  # since the last student was trained
     interval: int
 
 
 class Certificate(Record):
+    """The rules of one student, with the trainer's figures and all that its successor needs to go on."""
+
     schema_version: Literal[1] = 1
-    reference: str  # the `certificate` of `Keys`. Checks under one key say nothing about another
+    reference: str  # `Keys.certificate`. Checks under one key say nothing about another.
     promise: float | None = None
     alarms: int = 0
     student: str | None = None
     trained_at: float | None = None
-    training_since: float | None = None  # when the next student fell due
+    training_since: float | None = None  # when the first attempt to train the next student began
     assessment: Assessment = Assessment()
     check_chance: float = 1.0
     checks: int = 0  # since the last alarm
@@ -53,13 +81,15 @@ class Certificate(Record):
 
     @property
     def period(self) -> str:
+        """The name of the time since the last alarm or change of settings. Only its own checks can certify."""
         return f"{self.reference}.{self.alarms}"
 
     def routes_as(self, other: "Certificate") -> bool:
-        return all(getattr(self, name) == getattr(other, name) for name in _ROUTING)
+        """Return whether labelers would treat every pair alike under the two certificates."""
+        return all(getattr(self, name) == getattr(other, name) for name in _ROUTING_FIELDS)
 
     def figures(self) -> dict[str, Any]:
-        """For `status`, `explain` and an exported student."""
+        """Return what `status`, `explain` and an exported student show."""
         quality = {"checks", "sure_share", "disagreement", "bound"}
         return {
             "version": self.student,

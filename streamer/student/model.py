@@ -1,7 +1,7 @@
-"""One trained student: its network, its voters, and a note of what it has seen. It never changes."""
+"""One trained student: its network, its voters, and a record of what it was trained on. It never changes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from streamer.embedding.vectors import Floats, pack, unpack
 from streamer.records.decisions import Evidence, QueryKind
-from streamer.records.pairs import Pair
+from streamer.records.pairs import Pair, centred
 from streamer.student import votes
-from streamer.student.network import Architecture
-from streamer.student.votes import Keys, Voters, query_keys
+from streamer.student.network import Architecture, Example, OnStep
+from streamer.student.votes import Hashes, Voters, hashes_of, query_hashes
 
 LOGIT = "logit"
+_BARRED_IDS = "spent_ids"  # the array's name in every stored student
 
 
 class Signals(NamedTuple):
@@ -23,19 +24,30 @@ class Signals(NamedTuple):
 
     kind: QueryKind
     values: Evidence
-    grades: Sequence[float] = ()  # the odds of each, where there is a scale
+    grades: Sequence[float] = ()  # the odds of each grade, where there is a scale
 
 
-def pack_student(weights: bytes, voters: Voters, spent_ids: Keys, trained_queries: Keys) -> bytes:
-    """One safetensors file."""
+class Material(NamedTuple):
+    """What a student is made from."""
+
+    examples: Sequence[Example]  # to train the network on
+    voters: Sequence[Example]
+    voter_ids: Iterable[str]
+    voter_vectors: Floats
+    ids_barred_from_validation: Iterable[str] = ()
+
+
+def train_student(material: Material, architecture: Architecture, threshold: float, on_step: OnStep) -> bytes:
+    """Train a network, and return it with its voters as one safetensors file."""
+    weights = architecture.train(material.examples, on_step)
     arrays: dict[str, NDArray[Any]] = {
         "weights": np.frombuffer(weights, np.uint8),
-        "ids": voters.ids,
-        "queries": voters.queries,
-        "vectors": np.frombuffer(pack(voters.vectors), np.uint8),
-        "sides": voters.sides.astype(np.float32),
-        "spent_ids": spent_ids,
-        "trained_queries": trained_queries,
+        "ids": hashes_of(material.voter_ids),
+        "queries": query_hashes(voter.pair for voter in material.voters),
+        "vectors": np.frombuffer(pack(material.voter_vectors.swapaxes(0, 1)), np.uint8),
+        "sides": np.array([2 * centred(voter.target, threshold) - 1 for voter in material.voters], np.float32),
+        _BARRED_IDS: hashes_of(material.ids_barred_from_validation),
+        "trained_queries": np.unique(query_hashes(example.pair for example in material.examples)),
     }
     return safetensors.numpy.save(arrays)
 
@@ -45,41 +57,47 @@ def weights_in(packed: bytes) -> bytes:
 
 
 def version_of_student(packed: bytes) -> str:
-    """A student is named by its checksum."""
+    """Return a student's name, which is its checksum."""
     return hashlib.sha256(packed).hexdigest()[:16]
 
 
 class Student:
+    """A student that has been loaded from the file that `train_student` returns."""
+
     def __init__(self, packed: bytes, architecture: Architecture) -> None:
         arrays = safetensors.numpy.load(packed)
         vectors = unpack(arrays["vectors"].tobytes()).reshape(2, len(arrays["ids"]), -1)
         self.version = version_of_student(packed)
-        self.spent_ids: Keys = arrays["spent_ids"]  # of the answers that may not certify it on queries that it has met
-        self.trained_queries: Keys = arrays["trained_queries"]
+        # These answers were not held out from its training, so they cannot certify it for queries that it has met.
+        self.ids_barred_from_validation: Hashes = arrays[_BARRED_IDS]
+        self.trained_queries: Hashes = arrays["trained_queries"]
         self._network = architecture.load(arrays["weights"].tobytes())
         self._voters = Voters(arrays["ids"], arrays["queries"], vectors, arrays["sides"])
         self._met = set(self._voters.queries.tolist())
 
     def signals(self, pairs: Sequence[Pair], vectors: Floats) -> list[Signals]:
-        kinds: list[QueryKind] = ["met" if query in self._met else "new" for query in query_keys(pairs).tolist()]
+        kinds: list[QueryKind] = ["met" if query in self._met else "new" for query in query_hashes(pairs).tolist()]
         logits = self._network.logits(pairs)
-        return list(
-            map(Signals, kinds, self._values(logits, self._voters.votes(vectors)), np.exp(logits[:, 1:]).tolist())
-        )
+        values = _named(logits, self._voters.votes(vectors))
+        grade_odds = np.exp(logits[:, 1:]).tolist()
+        return list(map(Signals, kinds, values, grade_odds))
 
     def values(
-        self, pairs: Sequence[Pair], vectors: Floats, own_ids: Keys | None = None, own_queries: Keys | None = None
+        self, pairs: Sequence[Pair], vectors: Floats, own_ids: Hashes | None = None, own_queries: Hashes | None = None
     ) -> list[Evidence]:
-        """For answered pairs, which must not vote on themselves."""
-        return self._values(self._network.logits(pairs), self._voters.votes(vectors, own_ids, own_queries))
+        """Return the network's score and the votes for pairs that may be voters, and must not vote on themselves."""
+        return _named(self._network.logits(pairs), self._voters.votes(vectors, own_ids, own_queries))
 
-    def _values(self, logits: Floats, voted: Floats) -> list[Evidence]:
-        rows = np.column_stack([logits[:, 0], voted]).tolist()
-        return [dict(zip((LOGIT, *votes.NAMES), row, strict=True)) for row in rows]
-
-    def has_met(self, queries: Keys, own_ids: Keys) -> NDArray[np.bool_]:
-        """Whether a voter other than the pair itself has its query."""
+    def has_met(self, queries: Hashes, own_ids: Hashes) -> NDArray[np.bool_]:
+        """Return for each pair whether a voter other than itself has its query."""
         known = np.sort(self._voters.queries)
         counts = known.searchsorted(queries, "right") - known.searchsorted(queries, "left")
         met: NDArray[np.bool_] = counts > np.isin(own_ids, self._voters.ids)
         return met
+
+
+def _named(logits: Floats, voted: Floats) -> list[Evidence]:
+    if not np.isfinite(logits).all():
+        raise FloatingPointError
+    rows = np.column_stack([logits[:, 0], voted]).tolist()
+    return [dict(zip((LOGIT, *votes.NAMES), row, strict=True)) for row in rows]

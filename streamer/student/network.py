@@ -1,4 +1,4 @@
-"""The interface of the student's neural network, apart from torch, which takes seconds to import."""
+"""The interface of the student's neural network. It is kept apart because torch takes seconds to import."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
@@ -7,10 +7,13 @@ from streamer.embedding.vectors import Floats
 from streamer.records.pairs import Pair
 from streamer.settings import Settings
 
-OnStep = Callable[[int, int], None]  # steps done, and in all. It may raise, to end the training
+OnStep = Callable[[int, int], None]  # It is given the steps done and their total, and may raise to end the training.
+FETCHING = "fetching the student's pretrained model"
 
 
 class Example(NamedTuple):
+    """A pair, and what the network should say about it."""
+
     pair: Pair
     target: float  # the probability of `relevant`
     weight: float = 1.0
@@ -19,14 +22,14 @@ class Example(NamedTuple):
 
 class Network(Protocol):
     def logits(self, pairs: Sequence[Pair]) -> Floats:
-        """For each pair, the log-odds of `relevant`, and then a score for each grade. Thread-safe."""
+        """Return a row for each pair: the log-odds of `relevant`, and a score for each grade. It is thread-safe."""
 
 
 class Architecture(Protocol):
-    """Weights are a zip archive of data files, and never hold code."""
+    """Trains and loads networks of one kind. Their weights are a zip archive of data files, and never hold code."""
 
     def fetch(self) -> None:
-        """Gets the pretrained model, so that a wrong name is found before any call is paid for."""
+        """Get the pretrained model, so that a wrong name is reported at the start."""
 
     def train(self, examples: Sequence[Example], on_step: OnStep) -> bytes: ...
 

@@ -1,4 +1,4 @@
-"""Chooses, for each event that reaches the student, between its label and a call."""
+"""Chooses, for each pair that reaches the student, between the student's label and a call."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,69 +7,79 @@ from streamer.embedding.vectors import Floats
 from streamer.records.decisions import Evidence, QueryKind, StudentStamp
 from streamer.records.pairs import Pair, in_share
 from streamer.student.certificate import Certificate
+from streamer.student.certification import Guess, Rule, rule_inputs
+from streamer.student.failures import Failures
 from streamer.student.model import Signals, Student
-from streamer.student.rules import Rule, rule_inputs
 
-_SLACK = 1.1  # or the allowance would hold steady traffic back by chance
-_FULL_ALLOWANCE = 10  # skips at the limit of doubt. Below it, that limit falls in proportion
+_SLACK = 1.1  # With no slack, the allowance would hold steady traffic back by chance.
+_FULL_ALLOWANCE = 10  # A full allowance pays for so many labels at the limit of doubt. With less, the limit falls.
 _RECENT_EVENTS = 100
 _LEAST_DOUBT = 1e-3
 
 
-class Opinion(NamedTuple):
-    certificate: Certificate
-    signals: Signals | None = None
-
-
 class Serving(NamedTuple):
-    """A certificate, with the student that it names if that one may answer."""
+    """A certificate, with the student that it names if that student may answer."""
 
     certificate: Certificate
-    student: Student | None = None
+    student: Student | None
+    failures: Failures  # where the student's errors are reported
 
-    def opinions(self, pairs: Sequence[Pair], vectors: Floats) -> list[Opinion]:
-        if not (self.student and self.certificate.assessment.rules and pairs):
-            return [Opinion(self.certificate)] * len(pairs)
-        return [Opinion(self.certificate, signals) for signals in self.student.signals(pairs, vectors)]
+    def signals(self, pairs: Sequence[Pair], vectors: Floats) -> Sequence[Signals | None]:
+        """Return the student's signals for each pair, or None for each if it may not answer or it fails."""
+        if self.student and self.certificate.assessment.rules:
+            with self.failures.contained("running the student"):
+                return self.student.signals(pairs, vectors)
+        return [None] * len(pairs)
+
+
+def stamp_without_student(certificate: Certificate, *, check: bool) -> StudentStamp:
+    """Return the stamp of a pair that is asked with no opinion from a student."""
+    return StudentStamp(version=None, query=None, label=None, ask_chance=1, check=check, period=certificate.period)
 
 
 class Router:
-    """For one thread.
+    """Applies a certificate's rules, and makes the student answer less when traffic is harder than the checks were.
 
-    A bound holds for traffic like the checks. Traffic with more borderline pairs would break it, and that shows in the
-    student's own doubts long before checks can show it. So each event adds the certified doubt to an allowance, and
-    each sure one spends its own. In such traffic doubts are understated too, so events add less in proportion. All this
-    only ever makes the student answer less.
+    More borderline pairs would break the bound, and they show in the student's own doubts long before checks can show
+    them. So the router keeps an allowance of doubt. Every pair adds the certified level and a tenth more, and every
+    pair that the student is sure of spends its own doubt. Doubts are understated in harder traffic, so there each pair
+    adds less. It is for one thread.
     """
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
         self._allowances: dict[QueryKind, float] = {}
-        self._hardness: dict[QueryKind, float] = {}  # recent events' mean doubt, as a multiple of the checks'
+        self._hardness: dict[QueryKind, float] = {}  # recent pairs' mean doubt, as a multiple of the checks'
 
-    def route(self, decision_id: str, opinion: Opinion, evidence: Evidence) -> tuple[StudentStamp, float | None]:
-        """The stamp, and the final probability if the LLM need not be asked."""
-        certificate, signals = opinion
-        label = probability = None
-        if signals and (rule := certificate.assessment.rules.get(signals.kind)):
-            label, doubt, probability = rule.judge(rule_inputs(signals, evidence), self._threshold)
-            if not self._affords(signals.kind, rule, doubt):
-                label = probability = None
+    def route(
+        self, decision_id: str, certificate: Certificate, signals: Signals, evidence: Evidence
+    ) -> tuple[StudentStamp, float | None]:
+        """Return the stamp, and the final probability if the LLM need not be asked."""
+        guess = self._sure_guess(certificate, signals, evidence)
         stamp = StudentStamp(
-            version=certificate.student if signals else None,
-            query=signals.kind if signals else None,
-            label=label,
-            ask_chance=certificate.check_chance if label else 1,
+            version=certificate.student,
+            query=signals.kind,
+            label=guess.label if guess else None,
+            ask_chance=certificate.check_chance if guess else 1,
             check=in_share(decision_id, "check", certificate.check_chance),
             period=certificate.period,
         )
-        return stamp, None if stamp.check else probability
+        return stamp, guess.probability if guess and not stamp.check else None
 
-    def _affords(self, kind: QueryKind, rule: Rule, doubt: float) -> bool:
+    def _sure_guess(self, certificate: Certificate, signals: Signals, evidence: Evidence) -> Guess | None:
+        rule = certificate.assessment.rules.get(signals.kind)
+        if not rule:
+            return None
+        guess = rule.guess(rule_inputs(signals, evidence), self._threshold)
+        return guess if self._spend(signals.kind, rule, guess.doubt) else None
+
+    def _spend(self, kind: QueryKind, rule: Rule, doubt: float) -> bool:
+        """Take the doubt from the allowance if that can afford it, and return whether it could."""
         hardness = self._hardness.get(kind, 1.0)
         self._hardness[kind] = hardness + (doubt / max(rule.mean_doubt, _LEAST_DOUBT) - hardness) / _RECENT_EVENTS
         full = _FULL_ALLOWANCE * rule.limit
-        allowance = min(self._allowances.get(kind, full) + _SLACK * rule.doubt_per_event / max(1, hardness), 2 * full)
-        sure = doubt < min(rule.limit, allowance / _FULL_ALLOWANCE)
-        self._allowances[kind] = allowance - doubt * sure
-        return sure
+        earned = _SLACK * rule.doubt_per_event / max(1, hardness)
+        allowance = min(self._allowances.get(kind, full) + earned, 2 * full)
+        is_sure = doubt < min(rule.limit, allowance / _FULL_ALLOWANCE)
+        self._allowances[kind] = allowance - doubt if is_sure else allowance
+        return is_sure

@@ -21,7 +21,8 @@ class StudentStore:
     """An architecture that remembers what it has trained."""
 
     def __init__(self, db: sqlite3.Connection, settings: Settings, architecture: Architecture) -> None:
-        self._db, self._architecture = db, architecture
+        self._db = db
+        self._architecture = architecture
         self._recipe = Keys(settings).weights
         self._latest: bytes | None = None
         db.executescript(_SCHEMA)
@@ -43,12 +44,13 @@ class StudentStore:
         return weights
 
     def note(self, certificate: Certificate) -> None:
-        """Of the latest student, for an export."""
+        """Record the latest student and its certificate, for `export student`."""
         if self._latest and certificate.student:
             self._db.execute("REPLACE INTO last_student_v1 VALUES (1, ?, ?)", [self._latest, certificate.to_json()])
 
 
 def last_student(db: sqlite3.Connection) -> tuple[bytes, Certificate] | None:
+    """Return the weights and the certificate that were last noted."""
     db.executescript(_SCHEMA)
     query = "SELECT weights, certificate FROM last_student_v1 JOIN student_weights_v1 USING (examples_hash)"
     row = db.execute(query).fetchone()

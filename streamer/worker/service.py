@@ -94,7 +94,8 @@ class Service:
         name = f"streamer-{socket.gethostname()}-{self._folder.path.name}"
         topics = Topics(settings, name)
         topics.kafka.on_offsets_lost = metrics.offsets_lost.inc
-        topics.ensure(*topics.all)
+        # The student's follower opens its own topic, since the worker can do without that one.
+        topics.ensure(*(topic for topic in topics.all if topic is not topics.students))
         keep_for_ever(topics)
         embedder = make_embedder(settings.embedder)
         tune_process()
@@ -122,7 +123,8 @@ class Service:
             architecture = network.make_architecture(settings)
             yield (students := StudentFollower(settings, topics, replica.keys, architecture))
             if self._runs("trainer"):
-                architecture.fetch()
+                with students.failures.contained(network.FETCHING):
+                    architecture.fetch()
                 yield Trainer(follower, students, Training(settings, replica, embedder, architecture))
         serving = students.serving if students else None
         pipeline = (

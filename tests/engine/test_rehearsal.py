@@ -99,17 +99,17 @@ def test_uncertain_labels_push_no_real_outcome_out_of_the_window():
 def test_a_students_decision_is_rehearsed_once_labelled_and_checks_count_for_what_they_stand_for():
     engine = ToyEngine(shop(20, "seed"), skip={"disagreement": 0.05, "cache_seconds": 0}, rehearsal={"labels": 1})
     engine.rehearse(llm := SimulatedLlm(lambda *_: 0.9))
-    cases = [case("spared", "a", "b"), case("check", "a", "b"), case("hard", "e", "f", "irrelevant")]
-    spared, check, hard = engine.decide(cases, llm)
+    cases = [case("by_student", "a", "b"), case("check", "a", "b"), case("hard", "e", "f", "irrelevant")]
+    by_student, check, hard = engine.decide(cases, llm)
     sure = StudentStamp(version="v", query="met", label="relevant", ask_chance=0.25, check=False, period="p")
     decisions = [
-        spared.model_copy(update={"decided_by": "student", "llm": None, "demonstrations": [], "student": sure}),
+        by_student.model_copy(update={"decided_by": "student", "llm": None, "demonstrations": [], "student": sure}),
         check.model_copy(update={"student": sure.model_copy(update={"check": True})}),
         hard.model_copy(update={"student": sure.model_copy(update={"label": None, "ask_chance": 1})}),
     ]
     engine.teach(cases, decisions)
     assert engine.replica.model.quality.llm_accuracy == pytest.approx(4 / 5)
-    assert [event.event_id for event in engine.log.rehearser.due()] == ["spared"]
+    assert [event.event_id for event in engine.log.rehearser.due()] == ["by_student"]
     engine.rehearse(llm)
     assert not engine.log.rehearser.due()
     assert len(engine.replica.outcomes.rehearsed_for_student(engine.replica.keys.reference, 10)) == 1

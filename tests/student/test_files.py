@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 
 import streamer
+from streamer.engine.results import Results
 from streamer.errors import Stop
-from streamer.records.pairs import likelier
-from streamer.settings import Settings
+from streamer.keys import earlier
+from streamer.llm.cache import open_store
+from streamer.records.pairs import digest, likelier
+from streamer.settings import Settings, load_settings
 from tests.support.fakes import WordArchitecture, matching, read_csv, save_csv, shop
 from tests.support.stub_llm import learnable
 
@@ -31,8 +34,7 @@ def test_a_long_file_gets_cheaper_says_so_and_comes_out_the_same_again(promising
     said, first = promising(*LABEL), Path("out.csv").read_text()
     rows = read_csv("out.csv")
     skipped = [row["decided_by"] == "student" for row in rows]
-    assert not any(skipped[:500])
-    assert sum(skipped[1_000:]) > 250
+    assert 250 < sum(skipped) < 1_000
     assert (
         f"Saved: {sum(skipped):,} of 1,500 calls ({sum(skipped) / 1_500:.0%}), worth about {sum(skipped) / 10:.2f}"
         in said
@@ -59,6 +61,44 @@ def test_a_long_file_gets_cheaper_says_so_and_comes_out_the_same_again(promising
     assert json.loads(Path("model/quality.json").read_text())["agreement_alone"]["met"]["share"] > 0.9
     with pytest.raises(Stop, match="not empty"):
         promising("export", "student", "--out", "model", "--cache", "out.answers.sqlite")
+
+
+def test_a_files_labels_do_not_depend_on_its_order_and_its_popular_pairs_are_asked(promising):
+    cases = shop(900, "row")
+    popular = sorted(cases, key=lambda one: one.event.pair.hash)[-10:]
+    outputs = []
+    for name, rows in (("shuffled", cases), ("sorted", sorted(cases, key=lambda one: (one.truth, one.event.query)))):
+        save_csv("pairs.csv", rows + popular * 5, labelled=False)
+        promising("label", "pairs.csv", "--out", f"{name}.csv")
+        output = read_csv(f"{name}.csv")
+        assert [row["title"] for row in output[:900]] == [one.event.ad.title for one in rows]
+        assert {row["decided_by"] for row in output[900:]} == {"cache"}
+        outputs.append(sorted(output[:900], key=lambda row: row["title"]))
+    assert outputs[0] == outputs[1]
+    assert "student" in {row["decided_by"] for row in outputs[0]}
+
+
+def test_a_job_that_an_earlier_release_finished_is_not_paid_for_again(promising, llm):
+    cases, settings = shop(5, "row"), load_settings()
+    save_csv("pairs.csv", cases, labelled=False)
+    with closing(open_store(Path("out.answers.sqlite"))) as db:
+        Results(db, settings, "", [])
+        key = digest(*earlier.results_identity(settings, with_threshold=True))
+        insert = "INSERT INTO results_v2 VALUES (?, ?, 'relevant', 0.9, 'student', NULL, NULL, NULL, 1)"
+        db.executemany(insert, [(key, one.event.pair.hash) for one in cases])
+    for _ in range(2):
+        promising(*LABEL)
+        assert ([row["decided_by"] for row in read_csv("out.csv")], llm.asked) == (["student"] * 5, [])
+
+
+def test_label_and_evaluate_finish_without_a_student_that_cannot_be_trained(promising, monkeypatch):
+    monkeypatch.setattr(WordArchitecture, "train", lambda *_: 1 / 0)
+    save_csv("pairs.csv", shop(700, "row"), labelled=False)
+    assert "Training a student failed, which costs LLM calls and no labels" in promising(*LABEL)
+    assert {row["decided_by"] for row in read_csv("out.csv")} == {"llm"}
+    save_csv("judged.csv", shop(60, "judged"))
+    assert "student for the report failed" in promising("evaluate", "judged.csv", "--out", "r", "--policies", "none")
+    assert json.loads(Path("r/report.json").read_text())["student"] == []
 
 
 def test_enabled_alone_it_forecasts_and_skips_nothing(promising, llm, monkeypatch):

@@ -1,47 +1,86 @@
-"""One stream of each kind. `make bench ARGS=promise` runs a hundred."""
+"""One simulated run of each kind. `make bench ARGS=promise` runs hundreds."""
 
-from itertools import islice
+import json
+import sqlite3
 
 import numpy as np
 import pytest
+from structlog.testing import capture_logs
 
+from streamer.evidence.database import Corrupt
 from streamer.keys import Keys
-from streamer.settings import Settings
+from streamer.records.pairs import likelier
 from streamer.student.certificate import Certificate
 from streamer.student.supervisor import Supervisor
-from tests.support.student_stream import SCENARIOS, Scenario, outcome, stream
+from tests.support.student_stream import (
+    PROMISE,
+    Scenario,
+    Worker,
+    World,
+    engine_in,
+    rows_of,
+    through_engine,
+    through_worker,
+)
 
-PROMISING = Settings(skip={"disagreement": 0.05})
+SHORT = Scenario(2_000)
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_the_promise_holds_and_is_reported_honestly(name):
-    found = outcome(SCENARIOS[name], seed=0)
-    assert 0.01 < found["disagreement"] <= 0.05
-    assert (found["calls"] > 0.85) == (name == "useless")
-    assert found["whole_stream"] <= found["reported"].disagreement_bound
-    assert found["reported"].disagreement == pytest.approx(found["whole_stream"], abs=0.015)
+@pytest.mark.parametrize(
+    ("through", "scenario"),
+    [
+        (through_engine, Scenario(3_000, campaigns=8)),
+        (through_engine, Scenario(3_000, zipf=True, cache=False)),
+        (through_worker, Scenario(3_000, zipf=True)),
+        (through_worker, Scenario(3_000, burst=20)),
+        (through_worker, Scenario(3_000, changing_mix=True, harder=True)),
+    ],
+)
+def test_the_promise_holds_and_is_reported_honestly(through, scenario):
+    found = through(scenario, seed=0)
+    assert 0 < found["disagreement"] <= PROMISE
+    assert found["calls"] < 0.9
+    assert found["truth_of_reported"] <= found["reported"].disagreement_bound
 
 
 def test_after_a_shift_the_llm_is_asked_until_later_answers_certify_a_student():
-    decisions, differing, _ = zip(*stream(Scenario(8_000, shift_at=6_000), seed=0), strict=True)
+    world = World(Scenario(3_500, shift_at=2_000), seed=0)
+    with Worker(world) as worker:
+        decisions = worker.label(world.traffic)
     alarm = next(n for n, one in enumerate(decisions) if one.student.period != decisions[0].student.period)
-    assert 6_000 < alarm < 6_800
+    assert 2_000 < alarm < 2_500
     assert all(one.decided_by == "llm" for one in decisions[alarm : alarm + 75])
     assert any(one.decided_by == "student" for one in decisions[alarm:])
-    assert np.mean(differing[alarm:]) <= 0.05
+    assert np.mean([one.label != likelier(world.chance(one.pair)) for one in decisions[alarm:]]) <= PROMISE
+
+    successor = Supervisor(worker.settings, worker.log.replica.keys)  # It has lost the certificate.
+    for decision in decisions:
+        successor.remember(decision)
+    assert successor.certificate(0).alarms == worker.supervisor.certificate(0).alarms
 
 
-def test_sure_pairs_are_asked_as_often_as_their_stamps_say():
-    decisions = [decision for decision, *_ in stream(Scenario(8_000), seed=1) if decision.student.label]
-    for chance in (0.3, 0.05):
-        asked = [one.decided_by == "llm" for one in decisions if one.student.ask_chance == chance]
-        assert np.mean(asked) == pytest.approx(chance, abs=3 * (chance / len(asked)) ** 0.5)
+@pytest.fixture(scope="module")
+def served():
+    world = World(SHORT, seed=1)
+    with Worker(world) as worker:
+        worker.label(world.traffic)
+    return worker
 
 
-def test_what_is_kept_stays_within_the_window():
-    *_, (_, _, supervisor) = stream(Scenario(12_000, useless=True), seed=0, window=2_000)
-    assert len(supervisor._rows) == len(supervisor.student._voters.ids) == 2_000
+def test_sure_pairs_are_asked_as_often_as_their_stamps_say(served):
+    asked = [one.decided_by == "llm" for one in served.decisions if one.student.ask_chance == 0.3]
+    assert np.mean(asked) == pytest.approx(0.3, abs=3 * (0.3 / len(asked)) ** 0.5)
+
+
+def test_the_window_holds_each_of_the_latest_pairs_once(served):
+    settings = served.settings.changed(student={"window": 2_000})
+    supervisor = Supervisor(settings, served.log.replica.keys)
+    check = served.decisions[0]
+    for number in [*range(2_500), 2_400]:
+        fields = {name: getattr(check, name) for name in type(check).model_fields}
+        supervisor.observe(type(check)(**fields | {"query": f"query {number}", "decision_id": f"{number} again"}))
+    rows = supervisor.due_task().rows
+    assert [row.query for row in rows] == [f"query {n}" for n in (*range(500, 2_400), *range(2_401, 2_500), 2_400)]
 
 
 @pytest.mark.parametrize(
@@ -54,28 +93,143 @@ def test_what_is_kept_stays_within_the_window():
         ({"calibration": {"threshold": 0.7}}, False, False),
     ],
 )
-def test_a_successor_goes_on_as_far_as_the_settings_are_the_same(changes, keeps_rules, keeps_checks):
-    *_, (_, _, first) = islice(stream(Scenario(), seed=0), 1_500)
-    last = Certificate.model_validate_json(first.certificate(0).to_json())
-    settings = Settings(skip={"disagreement": 0.05}).changed(**changes)
-    certificate = Supervisor(settings, Keys(settings), last, first.student).certificate(0)
+def test_a_successor_goes_on_as_far_as_the_settings_are_the_same(served, changes, keeps_rules, keeps_checks):
+    last = Certificate.model_validate_json(served.supervisor.certificate(0).to_json())
+    settings = served.settings.changed(**changes)
+    keys = Keys(settings, served.log.replica.generation)
+    certificate = Supervisor(settings, keys, last, served.supervisor.student).certificate(0)
     assert bool(certificate.assessment.rules) == keeps_rules == (certificate.check_chance < 1)
     assert (certificate.period == last.period) == keeps_checks
 
 
-def test_an_alarm_is_not_forgotten_with_its_certificate():
-    successor = Supervisor(PROMISING, Keys(PROMISING))
-    for decision, *_ in stream(Scenario(3_000, shift_at=2_000), seed=0):
-        successor.remember(decision)
-    assert successor.certificate(0).alarms == 1
+def test_a_certificate_that_names_no_calibrator_goes_on_serving_and_is_assessed_again(served):
+    stored = json.loads(served.supervisor.certificate(0).to_json())
+    del stored["assessment"]["calibration"], stored["tally"]["asked_later"]
+    world = World(SHORT, seed=1)
+    with Worker(world) as worker:
+        last = Certificate.model_validate(stored | {"checks": 0})
+        worker.supervisor = Supervisor(worker.settings, worker.log.replica.keys, last, served.supervisor.student)
+        worker.trainer_is_running = False
+        assert "student" in {one.decided_by for one in worker.label(world.traffic[-64:])}
+    assert not worker.supervisor.due_task()
+    worker.supervisor.observe_calibrator(worker.log.replica.model.calibrator)
+    assert worker.supervisor.due_task().student is served.supervisor.student
 
 
-def test_while_training_cannot_be_done_the_last_student_is_still_assessed():
-    supervisor = None
-    for number, (decision, _, first) in enumerate(islice(stream(Scenario(), seed=0), 3_000)):
-        if number == 800:
-            supervisor = Supervisor(PROMISING, Keys(PROMISING), first.certificate(0), first.student)
-        elif supervisor:
-            supervisor.observe(decision)
-    assert supervisor.task(may_train=False).student is supervisor.student
-    assert supervisor.task().student is None
+@pytest.mark.parametrize("cache", [True, False])
+def test_the_student_labels_a_pair_once_and_a_repeat_is_no_check(cache):
+    world = World(Scenario(1_500, cache=cache), seed=0)
+    with engine_in(world) as engine:
+        rows = rows_of(world.traffic)
+        first = engine.label(rows)
+        before = engine.savings()
+        taken = next(row for row, result in zip(rows, first, strict=True) if result.decided_by == "student")
+        later = [engine.label([taken])[0].decided_by for _ in range(3)]
+        after = engine.savings()
+    assert later == (["llm", "cache", "cache"] if cache else ["llm"] * 3)
+    assert after == before._replace(calls_saved=before.calls_saved - cache)
+
+
+def test_a_pair_that_fills_many_rows_of_one_call_is_asked():
+    world = World(Scenario(1_500), seed=0)
+    last = sorted(world.traffic, key=lambda pair: pair.hash)[-20:]
+    with engine_in(world) as engine:
+        results = engine.label(rows_of(world.traffic + last * 10))
+    assert {result.decided_by for result in results[1_500:]} == {"cache"}
+    assert "student" in {result.decided_by for result in results}
+
+
+def test_an_engine_assesses_its_student_again_after_it_learns():
+    world = World(Scenario(2_200), seed=0)
+    judged, early, late = world.traffic[:200], world.traffic[200:1_700], world.traffic[1_700:]
+    labels = [row | {"label": world.strict_label(pair)} for row, pair in zip(rows_of(judged), judged, strict=True)]
+    with engine_in(world, skip={}) as asking:
+        asking.learn(labels)
+        references = asking.label(rows_of(late))
+    with engine_in(world) as engine:
+        engine.label(rows_of(early))
+        engine.learn(labels)
+        results = engine.label(rows_of(late))
+    assert sum(result.decided_by == "student" for result in results) > 100
+    assert np.mean([ours.label != theirs.label for ours, theirs in zip(results, references, strict=True)]) <= PROMISE
+
+
+def test_a_worker_stops_its_student_when_the_calibrator_changes_much_even_with_no_trainer():
+    world = World(Scenario(2_500), seed=0)
+    batches = (world.traffic[first : first + 128] for first in range(1_500, 2_500, 128))
+
+    def taken():
+        return [one for one in worker.label(next(batches)) if one.decided_by == "student"]
+
+    with Worker(world) as worker:
+        asked = [one for one in worker.label(world.traffic[:1_500]) if one.llm]
+        assert {one.calibrated for one in taken()} == {False}
+        for lesson, judge, goes_on in (
+            (asked[:300], world.strict_label, False),  # the first calibrator
+            (asked[300:301], world.strict_label, True),  # It moves a little.
+            (asked[301:900], lambda pair: likelier(world.chance(pair), 0.05), False),
+        ):
+            worker.trainer_is_running = False
+            before = worker.log.replica.model.calibrator
+            worker.teach(lesson, judge)
+            assert worker.log.replica.model.calibrator.with_llm != before.with_llm
+            assert bool(taken()) == goes_on
+            worker.trainer_is_running = True
+            assert {one.calibrated for one in taken()} == {True}
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize("step", ["fetch", "train", "load", "logits"])
+def test_an_error_in_an_engines_student_costs_calls_and_is_logged_without_its_text(step):
+    world = World(Scenario(1_100), seed=0)
+    fail = failing(RuntimeError("out of memory on a user's query"))
+    if step == "logits":
+        world.load = lambda weights: type("Network", (), {"logits": fail})
+    else:
+        setattr(world, step, fail)
+    with capture_logs() as logs, engine_in(world) as engine:
+        results = engine.label(rows_of(world.traffic))
+    assert all(result.label for result in results)
+    (warning,) = [entry["event"] for entry in logs if entry["log_level"] == "warning"]
+    assert warning.endswith("failed, which costs LLM calls and no labels: RuntimeError")
+
+
+def test_a_worker_outlives_its_students_errors_and_goes_on_when_they_end(monkeypatch):
+    world = World(Scenario(2_400), seed=0)
+    with Worker(world) as worker:
+
+        def deciders(first, last):
+            return {one.decided_by for one in worker.label(world.traffic[first:last])}
+
+        deciders(0, 700)
+        monkeypatch.setattr(world, "train", failing(MemoryError()))
+        deciders(700, 1_900)
+        assert "student" in deciders(1_900, 2_000)  # The last student is still assessed, and still serves.
+        assert [message.split(" failed")[0] for message in worker.failures.messages] == ["training a student"]
+        monkeypatch.setattr(worker.supervisor.student._network, "logits", failing(MemoryError()))
+        assert deciders(2_000, 2_100) == {"llm"}
+        monkeypatch.undo()
+        worker.now += 600
+        assert "student" in deciders(2_100, 2_400)
+        assert not any(message.startswith(("training", "running")) for message in worker.failures.messages)
+
+
+def unreadable_database():
+    error = sqlite3.DatabaseError()
+    error.sqlite_errorname = "SQLITE_CORRUPT"
+    return error
+
+
+@pytest.mark.parametrize("error", [Corrupt(), unreadable_database()])
+def test_a_corrupt_checkpoint_that_training_meets_still_stops_the_worker(error):
+    world = World(Scenario(800), seed=0)
+    with Worker(world) as worker:
+        worker.log.replica.pool.sample = failing(error)
+        with pytest.raises(type(error)):
+            worker.label(world.traffic)

@@ -1,139 +1,272 @@
-"""Simulated traffic through the product's own supervisor, training and router. Only the models are made up.
+"""Simulated traffic through `Engine`, and through the worker's own classes. Only the models and Kafka are made up.
 
-A pair's true log-odds are its query's effect plus its own. The network has learned the pairs that it was trained on by
-heart, knows the effects of their queries, and sees the rest through noise. So any leak of training rows into the
-certificate would show as a broken promise.
+A pair's true log-odds are the effects of its campaign and its query, plus its own. The network has learned the pairs
+that it was trained on by heart, knows the effects of their campaigns and queries, and sees the rest through noise. So
+any leak of training rows into the certificate would show as a broken promise.
 """
 
+import asyncio
 import json
-from collections import Counter, deque
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
+from more_itertools import batched
 from scipy.special import expit
 
+import streamer
 from streamer.embedding.vectors import snap
-from streamer.evidence.calibration import Calibrator
-from streamer.keys import Keys
-from streamer.llm.prompt import wording_for
+from streamer.engine.answerers.answerer import Context
+from streamer.engine.memory_log import MemoryLog
+from streamer.engine.pipeline import Pipeline
+from streamer.llm.caller import Caller
 from streamer.records.decisions import Answer
+from streamer.records.events import Ad, Event, ExpertLabel
 from streamer.records.pairs import Pair, likelier
 from streamer.settings import Settings
-from streamer.student.router import Router, Serving
+from streamer.student.failures import Failures
+from streamer.student.router import Serving
 from streamer.student.supervisor import Supervisor
 from streamer.student.training import Training
+from streamer.worker.trainer.tasks import BackgroundTasks
 
 BATCH = 64
-EVIDENCE = {"cosine": 0.0, "overlap": 0.0}
-NO_LABELS = SimpleNamespace(
-    pool=SimpleNamespace(sizes=Counter(), sample=lambda *_: []), model=SimpleNamespace(calibrator=Calibrator())
-)
+PROMISE = 0.05
+_USUAL_QUERIES = 200
 
 
 @dataclass(frozen=True)
 class Scenario:
-    events: int = 10_000
+    events: int = 4_000
+    campaigns: int = 0  # With some, the events are sorted by campaign and query, and no query is in two.
+    burst: int = 0  # With some, so many events in a row have one query, and half of those queries are new.
+    zipf: bool = False  # Pairs repeat by Zipf's law. From halfway, one that fools the network is a tenth of the events.
+    cache: bool = True
     useless: bool = False
     random_share: float = 0.0  # of the LLM's answers
-    changing_mix: bool = False  # from nearly all repeated queries to nearly all new ones
-    shift_at: int | None = None  # from here on, the network is sure and no better than chance
-    harder_at: int | None = None  # from here on, far more pairs are borderline
+    changing_mix: bool = False  # from nearly all repeated queries to nearly all new ones, at halfway
+    harder: bool = False  # From halfway, far more pairs are borderline.
+    shift_at: int | None = None  # From here on, the network is sure and no better than chance.
 
 
-SCENARIOS = {
+DISORDERLY = {
+    "sorted": Scenario(campaigns=10),
+    "clustered": Scenario(burst=20),
+    "zipf": Scenario(zipf=True),
+    "zipf_no_cache": Scenario(zipf=True, cache=False),
+}
+SCENARIOS = DISORDERLY | {
     "steady": Scenario(),
     "useless": Scenario(useless=True),
     "random_tenth": Scenario(random_share=0.1),
     "changing_mix": Scenario(changing_mix=True),
-    "harder": Scenario(harder_at=5_000),
+    "harder": Scenario(harder=True),
 }
 
 
 class World:
-    """It serves as the embedder and as the architecture."""
+    """The traffic of one run. It also serves as the embedder, the LLM and the student's architecture."""
+
+    dimension, fingerprint = 16, "simulated"
 
     def __init__(self, scenario, seed):
         rng, size = np.random.default_rng(seed), scenario.events
         numbers = np.arange(size)
-        new_share = np.where(numbers < size / 2, 0.05, 0.95) if scenario.changing_mix else 0.3
-        queries = np.where(rng.random(size) < new_share, 200 + numbers // 5, rng.integers(200, size=size))
-        own = rng.normal(0, 4, size) * np.where(numbers >= (scenario.harder_at or size), 0.4, 1)
-        self._effects = rng.normal(0, 1.5, 200 + size)[queries]
-        self.chances = expit(
-            np.where(rng.random(size) < scenario.random_share, rng.normal(0, 4, size), own + self._effects)
-        )
+        is_late = numbers >= size / 2
+        queries = _queries(scenario, rng)
+        self._campaigns = numbers * scenario.campaigns // size
+        self._campaign_effects = rng.normal(0, 2, scenario.campaigns or 1)[self._campaigns] * bool(scenario.campaigns)
+        self._query_effects = rng.normal(0, 2.5 if scenario.burst else 1.5, _USUAL_QUERIES + size)[queries]
+        own = rng.normal(0, 4, size) * np.where(is_late & scenario.harder, 0.4, 1)
+        odds = own + self._query_effects + self._campaign_effects
+        self._chances = expit(np.where(rng.random(size) < scenario.random_share, rng.normal(0, 4, size), odds))
         is_blind = scenario.useless | (numbers >= (scenario.shift_at or size))
         self._seen = np.where(is_blind, rng.normal(0, 4, size), own + rng.normal(0, 1.2, size))
-        self.pairs = [Pair(f"query {query}", str(number)) for number, query in enumerate(queries)]
-        vectors = np.stack([rng.normal(size=(200 + size, 16))[queries], rng.normal(size=(size, 16))], axis=1)
+        vectors = np.stack([rng.normal(size=(_USUAL_QUERIES + size, 16))[queries], rng.normal(size=(size, 16))], axis=1)
         self._vectors = snap(vectors / np.linalg.norm(vectors, axis=2, keepdims=True))
+        pairs = [Pair(f"query {seed} {query}", str(number)) for number, query in enumerate(queries)]
+        if scenario.zipf:
+            self._seen[0], self._chances[0] = 12, 0.01
+            _, ranks = np.unique(np.exp(rng.uniform(0, np.log(1e7), size)).astype(int), return_inverse=True)
+            numbers = np.where(is_late & (rng.random(size) < 0.1), 0, rng.permutation(numbers[1:])[ranks])
+        self.traffic = [pairs[number] for number in numbers]
+        skip = {"disagreement": PROMISE} | ({} if scenario.cache else {"cache_seconds": 0})
+        self.tables = {"skip": skip, "selection": {"policy": "none"}, "llm": {"concurrency": BATCH}}
+
+    def chance(self, pair):
+        return float(self._chances[int(pair.ad)])
 
     def embed(self, pairs):
         return self._vectors[[int(pair.ad) for pair in pairs]]
 
+    async def ask(self, prompt, *, insist=False):
+        chance = float(self._chances[int(prompt.body.rpartition("<Ad>")[2].partition("</Ad>")[0])])
+        stamps = {"model": "simulated", "prompt_version": "1", "prompt_tokens": 1, "completion_tokens": 1}
+        return Answer(label=likelier(chance), probability=chance, **stamps)
+
+    async def aclose(self):
+        pass
+
+    def fetch(self):
+        pass
+
     def train(self, examples, on_step):
-        return json.dumps([(pair.query, pair.ad, target) for pair, target, *_ in examples]).encode()
+        return json.dumps([(pair.query, int(pair.ad), target) for pair, target, *_ in examples]).encode()
 
     def load(self, weights):
         examples = json.loads(weights)
-        queries, by_heart = {query for query, _, _ in examples}, {ad: 20 * target - 10 for _, ad, target in examples}
+        queries = {query for query, _, _ in examples}
+        campaigns = {self._campaigns[number] for _, number, _ in examples}
+        by_heart = {number: 20 * target - 10 for _, number, target in examples}
 
         def logit(pair):
-            return by_heart.get(pair.ad) or self._seen[int(pair.ad)] + self._effects[int(pair.ad)] * (
-                pair.query in queries
-            )
+            number = int(pair.ad)
+            known = self._query_effects[number] * (pair.query in queries)
+            known += self._campaign_effects[number] * (self._campaigns[number] in campaigns)
+            return by_heart.get(number) or self._seen[number] + known
 
         return SimpleNamespace(logits=lambda pairs: np.array([[logit(pair)] for pair in pairs]))
 
-
-def stream(scenario, seed, promise=0.05, lag=BATCH, **student):
-    """Yields each decision with whether it differs from the reference, and the supervisor, which is `lag` behind."""
-    settings, world = Settings(skip={"disagreement": promise}, student=student), World(scenario, seed)
-    supervisor, training = Supervisor(settings, Keys(settings)), Training(settings, NO_LABELS, world, world)
-    router, unobserved, asked_under = Router(0.5), deque(), Keys(settings).reference
-    stamps = {"model": settings.llm.model_name, "prompt_version": wording_for(settings).version}
-    for first in range(0, scenario.events, BATCH):
-        while len(unobserved) > lag:
-            supervisor.observe(unobserved.popleft())
-        if task := supervisor.task():
-            supervisor.finish(training.perform(task), 0)
-        pairs = world.pairs[first : first + BATCH]
-        opinions = Serving(supervisor.certificate(0), supervisor.student).opinions(pairs, world.embed(pairs))
-        for pair, opinion in zip(pairs, opinions, strict=True):
-            stamp, probability = router.route(key := f"{seed}:{pair.ad}", opinion, EVIDENCE)
-            reference = likelier(chance := float(world.chances[int(pair.ad)]))
-            decision = SimpleNamespace(decision_id=key, pair=pair, evidence=EVIDENCE, student=stamp)
-            decision.known_reference = asked_under
-            if probability is None:
-                answer = Answer(**stamps, label=reference, probability=chance, prompt_tokens=1, completion_tokens=1)
-                vars(decision).update(decided_by="llm", label=reference, llm=answer)
-            else:
-                vars(decision).update(decided_by="student", label=likelier(probability), llm=None)
-            unobserved.append(decision)
-            yield decision, decision.label != reference, supervisor
+    def strict_label(self, pair):
+        """What experts say, who draw the line well above the LLM's."""
+        return likelier(self.chance(pair), 0.95)
 
 
-def outcome(scenario, seed, promise=0.05):
-    """Over the stream's second half, where students serve throughout and any change has come."""
-    decisions, differing, supervisors = zip(*stream(scenario, seed, promise), strict=True)
-    certificate, half = supervisors[0].certificate(0), scenario.events // 2
+def _queries(scenario, rng):
+    size = scenario.events
+    numbers = np.arange(size)
+    if scenario.campaigns:
+        return numbers // 10
+    usual = rng.integers(_USUAL_QUERIES, size=size)
+    if scenario.burst:
+        return np.where(rng.random(size) < 0.5, _USUAL_QUERIES + numbers, usual)[numbers // scenario.burst]
+    new_share = np.where(numbers < size / 2, 0.05, 0.95) if scenario.changing_mix else 0.3
+    return np.where(rng.random(size) < new_share, _USUAL_QUERIES + numbers // 5, usual)
+
+
+class AtOnce(Executor):
+    def submit(self, work, *arguments):
+        future = Future()
+        try:
+            future.set_result(work(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class Worker:
+    """A labeler's pipeline and a trainer's tasks. The trainer reads each batch's decisions one batch late."""
+
+    def __init__(self, world, **changes):
+        self.settings = Settings(**world.tables).changed(**changes)
+        self.log = MemoryLog(self.settings, world)
+        self.failures = Failures()
+        self.supervisor = Supervisor(self.settings, self.log.replica.keys)
+        self.trainer_is_running = True
+        self.now = 1.0
+        self.decisions = []
+        self.read = 0
+        self.last_alarm_at = 0
+        replica = self.log.replica
+        training = Training(self.settings, replica, world, world)
+        self._tasks = BackgroundTasks(self.supervisor, replica, training, AtOnce(), self.failures)
+        self._pipeline = Pipeline(Context(self.settings, replica, self._serving), world, Caller(world, self.settings))
+        self._loop = asyncio.Runner()
+
+    def label(self, pairs):
+        first = len(self.decisions)
+        events = [
+            Event(event_id=f"{number} {pair.query}", query=pair.query, ad=Ad(title=pair.ad))
+            for number, pair in enumerate(pairs, first)
+        ]
+        for batch in batched(events, BATCH):
+            self.decisions += self._loop.run(self._pipeline.decide(batch))
+        return self.decisions[first:]
+
+    def teach(self, decisions, judge):
+        fields = ({"event_id": one.event_id, "query": one.query, "ad": one.ad} for one in decisions)
+        labels = [ExpertLabel(**these, label=judge(one.pair)) for these, one in zip(fields, decisions, strict=True)]
+        self.log.learn(labels, decisions)
+
+    async def _serving(self, batch):
+        if self.trainer_is_running:
+            for decision in self.decisions[self.read : -BATCH]:
+                alarms = self.supervisor._state.alarms
+                self.supervisor.observe(decision)
+                self.read += 1
+                if self.supervisor._state.alarms > alarms:
+                    self.last_alarm_at = self.read
+            for _ in ("start a task", "take in its result"):
+                self._tasks.advance(self.now)
+        return Serving(self.supervisor.certificate(self.now), self.supervisor.student, self.failures)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._loop.close()
+
+
+@contextmanager
+def engine_in(world, **changes):
+    with (
+        patch("streamer.engine.api.make_embedder", lambda settings: world),
+        patch("streamer.engine.account.LazyBackend", lambda settings: world),
+        patch("streamer.student.network.make_architecture", lambda settings: world),
+        streamer.Engine(world.tables | changes) as engine,
+    ):
+        yield engine
+
+
+def rows_of(pairs):
+    return [{"query": pair.query, "title": pair.ad} for pair in pairs]
+
+
+def through_engine(scenario, seed):
+    """One call is a file, and is judged as a whole. Repeating traffic comes in ten, and is judged like a worker's."""
+    world = World(scenario, seed)
+    size = scenario.events // 10 if scenario.zipf else scenario.events
+    with engine_in(world) as engine:
+        results = [result for pairs in batched(world.traffic, size) for result in engine.label(rows_of(pairs))]
+        return _figures(world, results, scenario.events // 2 if scenario.zipf else 0, engine.savings())
+
+
+def through_worker(scenario, seed):
+    """It is judged on the second half, where students serve throughout and any change has come."""
+    world = World(scenario, seed)
+    with Worker(world) as worker:
+        decisions = worker.label(world.traffic)
+    certificate = worker.supervisor.certificate(0)
+    # The reported figures are about the decisions that the trainer has read since its last alarm.
+    reported_on = slice(worker.last_alarm_at, worker.read)
+    return _figures(world, decisions, scenario.events // 2, certificate.tally.savings(), reported_on)
+
+
+def _figures(world, results, judged_from, reported, reported_on=slice(None)):
+    """Every event that differs counts, and repeats of a pair do not enlarge the number that they are a share of."""
+    differs = np.array([one.label != likelier(world.chance(p)) for one, p in zip(results, world.traffic, strict=True)])
+    is_first = np.zeros(len(results), bool)
+    is_first[np.unique([pair.ad for pair in world.traffic], return_index=True)[1]] = True
     return {
-        "disagreement": np.mean(differing[half:]),
-        "whole_stream": np.mean(differing),
-        "calls": np.mean([decision.decided_by == "llm" for decision in decisions[half:]]),
-        "alarms": certificate.alarms,
-        "reported": certificate.tally.savings(),
+        "disagreement": differs[judged_from:].sum() / is_first[judged_from:].sum(),
+        "calls": np.mean([one.decided_by == "llm" for one in results[judged_from:] if one.decided_by != "cache"]),
+        "reported": reported,
+        "truth_of_reported": differs[reported_on].sum() / max(1, is_first[reported_on].sum()),
     }
 
 
-def after_a_shift(seed, lag=BATCH, at=6_000):
+def after_a_shift(seed, at=6_000):
     """The events from the shift until the student stops answering for an alarm, and how many of them differ."""
-    passed = differing = 0
-    period = None
-    for number, (decision, differs, _) in enumerate(stream(Scenario(at + 3_000, shift_at=at), seed, lag=lag)):
-        period = decision.student.period if number < at else period
-        if decision.student.period != period:
-            break
-        passed, differing = passed + (number >= at), differing + (differs and number >= at)
-    return passed, differing
+    world = World(Scenario(at + 3_000, shift_at=at), seed)
+    with Worker(world) as worker:
+        period = worker.label(world.traffic[:at])[-1].student.period
+        passed = []
+        for pairs in batched(world.traffic[at:], BATCH):
+            decisions = worker.label(pairs)
+            if decisions[0].student.period != period:
+                break
+            passed += decisions
+    return len(passed), sum(one.label != likelier(world.chance(one.pair)) for one in passed)

@@ -1,17 +1,35 @@
-"""Lets the student label the pairs that it is sure of, and stamps every pair that reaches it."""
+"""Lets the student label the pairs that it is sure of, and stamps the pairs that reach it.
+
+Invariants:
+- The student labels a pair only at its first sight. A repeat goes to the LLM, whose answer then serves later repeats.
+  So a mistake on a popular pair counts once, and the checks are a sample of the very events that the student labels.
+- The student answers only while the calibrator gives nearly the labels that it was certified against.
+- An error in the student passes the pair on.
+"""
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from cachetools import TTLCache
+
 from streamer.embedding.vectors import Floats
 from streamer.engine.answerers.answerer import Answerer, Context, Pass, Question, Verdict
 from streamer.engine.request import Request
-from streamer.records.decisions import Grades, StudentStamp
+from streamer.evidence.calibration import Calibrator
+from streamer.records.decisions import Decision, Grades, StudentStamp
 from streamer.records.pairs import centred, likelier
-from streamer.student.router import Opinion, Router
+from streamer.student.certificate import CHECKS_TO_COMPARE, Calibration, Certificate
+from streamer.student.model import Signals
+from streamer.student.router import Router, Serving, stamp_without_student
+from streamer.student.split import Answered
+
+_LEAST_MEMORY_SECONDS = 3_600
+# As a share of the promise. The trainer assesses the student again at half of this, so it is seldom reached.
+_CHANGE_TO_WITHDRAW = 0.2
 
 
 class StudentAnswer(NamedTuple):
@@ -31,30 +49,97 @@ class StudentAnswer(NamedTuple):
         )
 
 
+class _FirstSight(NamedTuple):
+    decision_id: str
+    call_is_owed: bool  # The student labelled the pair, and the LLM has not been asked about it since.
+
+
 class StudentAnswerer(Answerer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._router = Router(context.settings.calibration.threshold)
-        self._opinions: WeakKeyDictionary[Request, Opinion] = WeakKeyDictionary()
+        settings = context.settings
+        self._router = Router(settings.calibration.threshold)
+        self._calibration = _CalibrationWatch(settings.calibration.threshold)
+        self._prepared: WeakKeyDictionary[Request, tuple[Serving, Signals | None]] = WeakKeyDictionary()
+        memory_seconds = max(settings.skip.cache_seconds, _LEAST_MEMORY_SECONDS)
+        self._first_sights: TTLCache[str, _FirstSight] = TTLCache(settings.skip.cache_size, memory_seconds)
 
     async def prepare(self, requests: Sequence[Request], vectors: Floats) -> None:
         if not self.context.students:
             return
         serving = await self.context.students(requests)
         started = time.monotonic()
-        opinions = await asyncio.to_thread(serving.opinions, [request.event.pair for request in requests], vectors)
+        signals = await asyncio.to_thread(serving.signals, [request.event.pair for request in requests], vectors)
         self.context.observe("student", time.monotonic() - started, len(requests))
-        self._opinions.update(zip(requests, opinions, strict=True))
+        self._prepared.update((request, (serving, one)) for request, one in zip(requests, signals, strict=True))
 
     def answer(self, questions: Sequence[Question]) -> list[StudentAnswer | Pass]:
         return [self._answer(question) for question in questions]
 
+    def remember(self, decision: Decision) -> None:
+        self._calibration.remember(decision)
+
     def _answer(self, question: Question) -> StudentAnswer | Pass:
-        opinion = self._opinions.pop(question.request, None)  # so a pair that is offered again is not routed again
-        if not opinion:
+        request = question.request
+        prepared = self._prepared.pop(request, None)  # It is removed, so that a second offer is not routed again.
+        if not prepared:
             return Pass()
-        stamp, probability = self._router.route(question.request.decision_id, opinion, question.evidence)
-        if probability is None or not opinion.signals:
-            return Pass({"student": stamp})
-        grade_odds = dict(zip(self.context.settings.scale.grades, opinion.signals.grades, strict=True))
-        return StudentAnswer(stamp, probability, grade_odds)
+        serving, signals = prepared
+        pair_hash = request.event.pair.hash
+        first = self._first_sights.get(pair_hash)
+        # The same decision again is no repeat: it means that the first was never committed.
+        if first and first.decision_id != request.decision_id:
+            return self._pass_repeat(pair_hash, first, serving.certificate)
+        reply = Pass() if request.is_popular else self._route(question, serving, signals)
+        self._first_sights[pair_hash] = _FirstSight(request.decision_id, isinstance(reply, StudentAnswer))
+        return reply
+
+    def _pass_repeat(self, pair_hash: str, first: _FirstSight, certificate: Certificate) -> Pass:
+        """Stamp the repeat only if it undoes a saving, which is where a recent answer would have made it free."""
+        if not (first.call_is_owed and self.context.settings.skip.cache_seconds):
+            return Pass()
+        self._first_sights[pair_hash] = first._replace(call_is_owed=False)
+        return Pass({"student": stamp_without_student(certificate, check=False)})
+
+    def _route(self, question: Question, serving: Serving, signals: Signals | None) -> StudentAnswer | Pass:
+        certificate = serving.certificate
+        if signals and self._calibration.allows(certificate, question.model.calibrator):
+            with serving.failures.contained("applying the student's rule"):
+                decision_id = question.request.decision_id
+                stamp, probability = self._router.route(decision_id, certificate, signals, question.evidence)
+                if probability is None:
+                    return Pass({"student": stamp})
+                grade_odds = dict(zip(self.context.settings.scale.grades, signals.grades, strict=True))
+                return StudentAnswer(stamp, probability, grade_odds)
+        return Pass({"student": stamp_without_student(certificate, check=True)})
+
+
+class _CalibrationWatch:
+    """Compares this process's calibrator with a certificate's, on this process's own latest checks.
+
+    The trainer compares them too, but it may be busy, behind or gone when the calibrator changes.
+    """
+
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
+        self._checks: deque[Answered] = deque(maxlen=CHECKS_TO_COMPARE)
+        self._checks_seen = 0
+        self._compared: tuple[Calibration, Calibrator, int] | None = None
+        self._changed_share = 0.0
+
+    def remember(self, decision: Decision) -> None:
+        row = Answered.of(decision) if decision.student and decision.student.check else None
+        if row:
+            self._checks.append(row)
+            self._checks_seen += 1
+
+    def allows(self, certificate: Certificate, calibrator: Calibrator) -> bool:
+        certified = certificate.assessment.calibration
+        if not certified:  # An earlier release wrote the certificate, and it is adopted under the present calibrator.
+            return True
+        # A comparison takes milliseconds, so it is kept until a calibrator changes or there are 100 more checks.
+        compared = certified, calibrator, self._checks_seen // 100
+        if compared != self._compared:
+            self._compared = compared
+            self._changed_share = certified.changed_share(calibrator, self._checks.copy(), self._threshold)
+        return self._changed_share <= _CHANGE_TO_WITHDRAW * (certificate.promise or 0)

@@ -10,8 +10,10 @@ from streamer.worker.monitor import metrics
 
 
 def publish_student(serving: Serving, promise: float | None) -> None:
-    (certificate, student), now = serving, time.time()
-    savings, assessment = certificate.tally.savings(), certificate.assessment
+    certificate = serving.certificate
+    savings = certificate.tally.savings()
+    assessment = certificate.assessment
+    now = time.time()
     for value, share in (
         ("estimate", savings.disagreement),
         ("high", savings.disagreement_bound),
@@ -19,7 +21,7 @@ def publish_student(serving: Serving, promise: float | None) -> None:
     ):
         metrics.student_disagreement.labels(value).set(share or 0)
     for kind in get_args(QueryKind):
-        metrics.student_certified.labels(kind).set(bool(student) and kind in assessment.rules)
+        metrics.student_certified.labels(kind).set(bool(serving.student) and kind in assessment.rules)
     for other in map(str, FORECAST_PROMISES):
         metrics.student_would_save.labels(other).set(assessment.forecast.get(other, 0))
     metrics.student_check_chance.set(certificate.check_chance)
