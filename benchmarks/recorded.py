@@ -71,7 +71,7 @@ def recorded(folder: Path, judged: str = "500,3099", draws: int = 6, error_rates
         means = {name: mean_of([row for test, row in rows if test == name]) for name in tests}
         return [{"judged": size, "on": name, **mean} for name, mean in means.items()]
 
-    for size in map(int, judged.split(",")):
+    for size in map(int, filter(None, judged.split(","))):
         yield from asyncio.run(over_draws(size))
     # The skip rule rests on real decisions only, so here the training pairs come as traffic.
     for rate, (name, test) in product(map(float, filter(None, error_rates.split(","))), tests.items()):

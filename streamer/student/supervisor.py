@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from streamer.evidence.calibration import Calibrator
+from streamer.evidence.logistic import Logistic
 from streamer.keys import Keys
 from streamer.llm.budget import Budget
 from streamer.records.decisions import Decision, StudentStamp
@@ -54,7 +55,7 @@ class Supervisor:
         self._checks = last.checks
         self._unassessed_checks = last.checks
         self._must_assess = False
-        self._last_compared: tuple[Assessment, Calibrator] | None = None
+        self._last_compared: tuple[Assessment, Logistic | None] | None = None
 
         is_same_model = last.schedule and last.schedule.model == settings.student.model
         schedule = last.schedule if self.student and is_same_model else None
@@ -91,9 +92,9 @@ class Supervisor:
         """Make an assessment due if this calibrator's labels are too far from those of the last assessment."""
         assessment = self._state.assessment
         promise = self._state.promise
-        if not (assessment.rules and promise) or self._last_compared == (assessment, calibrator):
+        if not (assessment.rules and promise) or self._last_compared == (assessment, calibrator.with_llm):
             return
-        self._last_compared = assessment, calibrator
+        self._last_compared = assessment, calibrator.with_llm
         latest_checks = list(
             islice((row for row in reversed(self._rows.values()) if row.checked_in), CHECKS_TO_COMPARE)
         )

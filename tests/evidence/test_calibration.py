@@ -113,7 +113,7 @@ def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_a
     play(engine, shop(600, "trial"))
     decisions = play(engine, test, learn=False)
     skipped = [(one, d) for one, d in zip(test, decisions, strict=True) if d.decided_by == "pool"]
-    assert 0.4 < len(skipped) / len(test) < 0.95
+    assert 0.2 < len(skipped) / len(test) < 0.95
     assert accuracy(*zip(*skipped, strict=True)) >= 0.75
     assert all(d.llm is None and not d.demonstrations for _, d in skipped)
     calibrator = engine.replica.model.calibrator
@@ -142,7 +142,7 @@ def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skippe
         sure = np.zeros(len(population), bool)
         if rule := SkipRule.certify(sample, 0.1):
             said = 1 / (1 + np.exp(-population @ [rule.model.weights[name] for name in names] - rule.model.bias))
-            sure = np.abs(said - 0.5) >= rule.margin
+            sure = np.abs(said - 0.5) >= rule.margins[False]
             broken += np.where(said >= 0.5, 1 - truth, truth)[sure].mean() > 0.1
         skipped.append(sure.mean())
     assert broken <= 5

@@ -130,24 +130,28 @@ def test_the_student_labels_a_pair_once_and_a_repeat_is_no_check(cache):
     assert after == before._replace(calls_saved=before.calls_saved - cache)
 
 
-def test_a_pair_that_fills_many_rows_of_one_call_is_asked():
-    world = World(Scenario(1_500), seed=0)
-    last = sorted(world.traffic, key=lambda pair: pair.hash)[-20:]
+def test_the_order_of_a_calls_rows_changes_no_label_and_a_pair_that_fills_many_of_them_is_asked():
+    world = World(Scenario(1_300, campaigns=4), seed=0)
+    popular = sorted(world.traffic, key=lambda pair: pair.hash)[-20:]
     with engine_in(world) as engine:
-        results = engine.label(rows_of(world.traffic + last * 10))
-    assert {result.decided_by for result in results[1_500:]} == {"cache"}
+        results = engine.label(rows_of(world.traffic + popular * 10))
+    with engine_in(world) as engine:
+        backwards = engine.label(rows_of(world.traffic[::-1] + popular * 10))
+    assert results[:1_300] == backwards[:1_300][::-1]
+    assert {result.decided_by for result in results[1_300:]} == {"cache"}
     assert "student" in {result.decided_by for result in results}
 
 
 def test_an_engine_assesses_its_student_again_after_it_learns():
-    world = World(Scenario(2_200), seed=0)
-    judged, early, late = world.traffic[:200], world.traffic[200:1_700], world.traffic[1_700:]
+    world = World(Scenario(1_700), seed=0)
+    judged, early, late = world.traffic[:200], world.traffic[200:1_300], world.traffic[1_300:]
     labels = [row | {"label": world.strict_label(pair)} for row, pair in zip(rows_of(judged), judged, strict=True)]
     with engine_in(world, skip={}) as asking:
         asking.learn(labels)
         references = asking.label(rows_of(late))
     with engine_in(world) as engine:
-        engine.label(rows_of(early))
+        engine.label(rows_of(early[1:]))
+        engine.label(rows_of(early[:1]))  # This performs the tasks that are due anyway.
         engine.learn(labels)
         results = engine.label(rows_of(late))
     assert sum(result.decided_by == "student" for result in results) > 100

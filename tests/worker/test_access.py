@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from functools import partial
 
 import pytest
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
@@ -76,24 +77,27 @@ def secured(tmp_path_factory):
         )
 
 
+def login_with(tls, password=PASSWORD, **changes):
+    properties = tls | {"sasl_username": "worker", "sasl_password": password} | changes
+    return {f"kafka__properties__{name}": value for name, value in properties.items()} | {"log__level": "debug"}
+
+
+def grant(cluster, acls, user="worker"):
+    bindings = [
+        AclBinding(
+            kind, cluster.prefix + name, ResourcePatternType.PREFIXED, f"User:{user}", "*", AclOperation[operation],
+            AclPermissionType.ALLOW,
+        )
+        for kind, name, operations in acls
+        for operation in operations
+    ]  # fmt: skip
+    for future in cluster.kafka.admin.create_acls(bindings).values():
+        future.result()
+
+
 def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secret(secured, llm, tmp_path):
     address, tls = secured
-
-    def login(password=PASSWORD, **changes):
-        properties = tls | {"sasl_username": "worker", "sasl_password": password} | changes
-        return {f"kafka__properties__{name}": value for name, value in properties.items()} | {"log__level": "debug"}
-
-    def grant(acls, user="worker"):
-        bindings = [
-            AclBinding(
-                kind, cluster.prefix + name, ResourcePatternType.PREFIXED, f"User:{user}", "*", AclOperation[operation],
-                AclPermissionType.ALLOW,
-            )
-            for kind, name, operations in acls
-            for operation in operations
-        ]  # fmt: skip
-        for future in cluster.kafka.admin.create_acls(bindings).values():
-            future.result()
+    login = partial(login_with, tls)
 
     with Cluster(address, llm.url, tmp_path, tls | {"sasl_username": "admin", "sasl_password": "admin"}) as cluster:
         wrong = cluster.command("tail", **login("wrong-secret"))
@@ -106,7 +110,7 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         assert hidden.exit_code() == 1
         assert f"cannot be created: {cluster.topics.events.name}" in hidden.log
 
-        grant([*ACLS[:-1], (ResourceType.TOPIC, "expert-labels", ["DESCRIBE_CONFIGS"])])
+        grant(cluster, [*ACLS[:-1], (ResourceType.TOPIC, "expert-labels", ["DESCRIBE_CONFIGS"])])
         a_week = Topic(cluster.topics.labels.name, 1, {"retention.ms": "604800000"})
         assert not cluster.topics.reconfigure(a_week)
         expiring = cluster.start(**login())
@@ -118,7 +122,7 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         assert no_transactions.exit_code() == 1
         assert "TRANSACTIONAL_ID_AUTHORIZATION_FAILED" in no_transactions.log
 
-        grant(ACLS[-1:])
+        grant(cluster, ACLS[-1:])
         worker = cluster.start(**login())
         cluster.seed()
         cluster.send_events([*events(5), b"bad"])
@@ -130,7 +134,7 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
         (tmp_path / "undated.csv").write_text("event_id,label\ne1,irrelevant\n")
         (tmp_path / "dated.csv").write_text("event_id,label,labeled_at\ne2,irrelevant,2025-03-01\n")
         for user in ("worker", "writer"):
-            grant([(ResourceType.TOPIC, "expert-labels", ["WRITE"])], user)
+            grant(cluster, [(ResourceType.TOPIC, "expert-labels", ["WRITE"])], user)
         writer = login(sasl_username="writer")
         with pytest.raises(Stop, match=r"nothing was sent.*AUTHORIZATION_FAILED"):
             run_here(cluster, "send", "labels", tmp_path / "undated.csv", **writer)
@@ -141,6 +145,26 @@ def test_the_documented_acls_are_enough_and_failures_name_the_cause_but_no_secre
 
         assert not cluster.topics.reconfigure(a_week)
         assert "--add-config" in cluster.start("labeler", **login()).ready().log  # a deployment that has run goes on
+
+
+def test_a_students_topic_that_is_missing_and_may_not_be_created_costs_only_calls(secured, llm, tmp_path):
+    address, tls = secured
+    with Cluster(address, llm.url, tmp_path, tls | {"sasl_username": "admin", "sasl_password": "admin"}) as cluster:
+        grant(cluster, [*ACLS, (ResourceType.TOPIC, "student-models", ["READ", "WRITE"])])
+        topic, failure = cluster.topics.students, f"opening {cluster.topics.students.name} failed"
+        worker = cluster.start(**login_with(tls), skip__disagreement=0.1)
+        cluster.seed()
+        cluster.send_events(events(3))
+        assert len(cluster.decisions(3)) == 3
+        until(lambda: failure in cluster.status())
+
+        cluster.topics.ensure(topic)
+        worker.reaches("trainer_active", 1)
+        cluster.kafka.admin.delete_topics([topic.name])[topic.name].result()
+        until(lambda: worker.log.count(failure) == 2)
+        cluster.send_events(events(3, "later"))
+        assert len(cluster.decisions(6)) == 6
+        assert worker.ready().stop() == 0
 
 
 def test_clients_that_stand_idle_renew_their_msk_tokens(secured, monkeypatch):

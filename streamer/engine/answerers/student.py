@@ -20,6 +20,7 @@ from streamer.embedding.vectors import Floats
 from streamer.engine.answerers.answerer import Answerer, Context, Pass, Question, Verdict
 from streamer.engine.request import Request
 from streamer.evidence.calibration import Calibrator
+from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Decision, Grades, StudentStamp
 from streamer.records.pairs import centred, likelier
 from streamer.student.certificate import CHECKS_TO_COMPARE, Calibration, Certificate
@@ -124,7 +125,7 @@ class _CalibrationWatch:
         self._threshold = threshold
         self._checks: deque[Answered] = deque(maxlen=CHECKS_TO_COMPARE)
         self._checks_seen = 0
-        self._compared: tuple[Calibration, Calibrator, int] | None = None
+        self._compared: tuple[Calibration, Logistic | None, int] | None = None
         self._changed_share = 0.0
 
     def remember(self, decision: Decision) -> None:
@@ -138,7 +139,7 @@ class _CalibrationWatch:
         if not certified:  # An earlier release wrote the certificate, and it is adopted under the present calibrator.
             return True
         # A comparison takes milliseconds, so it is kept until a calibrator changes or there are 100 more checks.
-        compared = certified, calibrator, self._checks_seen // 100
+        compared = certified, calibrator.with_llm, self._checks_seen // 100
         if compared != self._compared:
             self._compared = compared
             self._changed_share = certified.changed_share(calibrator, self._checks.copy(), self._threshold)
