@@ -78,7 +78,7 @@ def recorded(folder: Path, judged: str = "500,3099", draws: int = 6, error_rates
         contender = Contender.named("none", base.changed(skip={"error_rate": rate}))
         split = Split(as_cases(pool, "pool", base), as_cases(train, "train", base), [], as_cases(test, "test", base))
         decisions = asyncio.run(run(contender, split, embedder, Caller(backend, contender.settings))).test
-        right = np.array([decision.label == one.label for one, decision in zip(test, decisions, strict=True)])
+        right = np.array([decision.label == one.truth for one, decision in zip(split.test, decisions, strict=True)])
         skipped = np.array([not decision.llm for decision in decisions])
         errors = (~right[skipped]).sum() / max(1, skipped.sum())
         yield {

@@ -54,9 +54,9 @@ class Scenario:
 
 DISORDERLY = {
     "sorted": Scenario(campaigns=10),
-    "clustered": Scenario(burst=20),
-    "zipf": Scenario(zipf=True),
-    "zipf_no_cache": Scenario(zipf=True, cache=False),
+    "clustered": Scenario(3_000, burst=20),
+    "zipf": Scenario(3_000, zipf=True),
+    "zipf_no_cache": Scenario(3_000, zipf=True, cache=False),
 }
 SCENARIOS = DISORDERLY | {
     "steady": Scenario(),

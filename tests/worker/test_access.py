@@ -156,7 +156,7 @@ def test_a_students_topic_that_is_missing_and_may_not_be_created_costs_only_call
         cluster.seed()
         cluster.send_events(events(3))
         assert len(cluster.decisions(3)) == 3
-        until(lambda: failure in cluster.status())
+        until(lambda: any(failure.encode() in (one.value or b"") for one in cluster.records(cluster.topics.summary)))
 
         cluster.topics.ensure(topic)
         worker.reaches("trainer_active", 1)
