@@ -27,7 +27,8 @@ from streamer.student.store import StudentStore
 
 class Evaluation:
     def __init__(self, settings: Settings, splits: Sequence[Split], policies: str, compare: Path | None = None) -> None:
-        self._settings, self._splits = settings, splits
+        self._settings = settings
+        self._splits = splits
         self._test = [case for split in splits for case in split.test]
         usable = [name for name in POLICIES if name not in NEED_TRIALS or not splits[0].rehearsed]
         names = usable if policies == "all" else dict.fromkeys(name.strip() for name in policies.split(","))
@@ -45,6 +46,9 @@ class Evaluation:
         self._changes = read_tables(compare) if compare else {}
         if compare and settings.changed(**self._changes) == settings:
             raise Stop(f"--compare: {compare} changes no setting.")
+        self._embedder = lru_cache(1)(make_embedder)
+        self._done = count(1)
+        self._total = sum(c.decisions(s) for c in self._contenders + self._other("knn") for s in self._splits)
 
     def costs(self) -> dict[str, Cost]:
         contenders = [*self._contenders, *self._other(self._contenders[-1].name)]
@@ -55,10 +59,7 @@ class Evaluation:
         return sample_prompts(self._contenders[-1].settings, [self._test[0].event.pair], judged)[0].text
 
     async def write(self, out: Path, cache: Path, on_progress: OnBilledProgress) -> dict[str, Any]:
-        """Returns the report, with this run's `bill`, and the folder that an `earlier` report was copied to."""
-        self._embedder = lru_cache(1)(make_embedder)
-        self._done = count(1)
-        self._total = sum(c.decisions(s) for c in self._contenders + self._other("knn") for s in self._splits)
+        """Return the report, with this run's `bill`, and the folder that an `earlier` report was copied to."""
         async with aclosing(Account(self._settings, cache)) as account:
             runs = {contender.name: await self._run(contender, account, on_progress) for contender in self._contenders}
             verdict, comparison = Verdict(self._test, runs, self._settings), None
@@ -95,7 +96,7 @@ class Evaluation:
         return []
 
     def _other(self, policy: str) -> list[Contender]:
-        """The compared configuration, if there is one. It wins over the environment, or the two could be the same."""
+        """Return the compared configuration, if any. It wins over the environment, or the two could be the same."""
         if not self._compare:
             return []
         policy = self._changes.get("selection", {}).get("policy", policy)

@@ -106,7 +106,10 @@ class LabelJob:
         on_progress: OnProgress,
     ) -> None:
         self._on_progress = on_progress
-        self._settings, self._table, self._judged, self._account = settings, table, judged, account
+        self._settings = settings
+        self._table = table
+        self._judged = judged
+        self._account = account
         self._results = Results(account.db, settings, generation, judged)
         self._columns = Columns(parquet=table.path if table.is_parquet else None)
         self.rows = 0
@@ -136,11 +139,14 @@ class LabelJob:
             if one.pair and one.label
         }
         known = judged if self._settings.skip.expert_pairs else {}
-        calls, sample = 0, list[Pair]()
+        calls = 0
+        sample: list[Pair] = []
         for stretch in self._results.stretches(_STRETCH):
             asked = [one.pair for one in stretch if one.needs_result and one.pair.hash not in known]
-            calls, sample = calls + len(asked), sample + asked[:: 1 + len(asked) // 100]
-        if rehearsals := min(len(judged), self._settings.rehearsal_calls) if calls else 0:
+            calls += len(asked)
+            sample += asked[:: 1 + len(asked) // 100]
+        rehearsals = min(len(judged), self._settings.rehearsal_calls) if calls else 0
+        if rehearsals:
             self.summary.notes.append(
                 f"{rehearsals:,} of the calls rehearse judged pairs; rehearsal.labels limits those."
             )
@@ -152,7 +158,8 @@ class LabelJob:
         if not total:
             return
         self._on_progress("learning", 0, 0)
-        settings, done = self._settings.changed(skip={"cache_seconds": 0}), count(1)
+        done = count(1)
+        settings = self._settings.changed(skip={"cache_seconds": 0})  # Each pair is listed once, so none is a repeat.
         if not keeps_threshold(settings):
             settings = settings.changed(calibration={"threshold": 0.5})
         tune_process()

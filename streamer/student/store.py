@@ -18,7 +18,7 @@ CREATE TABLE IF NOT EXISTS last_student_v1 (one INTEGER PRIMARY KEY, examples_ha
 
 
 class StudentStore:
-    """An architecture that remembers what it has trained."""
+    """An architecture that stores the weights it trains, and gives them back for the same examples and settings."""
 
     def __init__(self, db: sqlite3.Connection, settings: Settings, architecture: Architecture) -> None:
         self._db = db
