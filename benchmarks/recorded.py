@@ -71,14 +71,14 @@ def recorded(folder: Path, judged: str = "500,3099", draws: int = 6, error_rates
         means = {name: mean_of([row for test, row in rows if test == name]) for name in tests}
         return [{"judged": size, "on": name, **mean} for name, mean in means.items()]
 
-    for size in map(int, judged.split(",")):
+    for size in map(int, filter(None, judged.split(","))):
         yield from asyncio.run(over_draws(size))
     # The skip rule rests on real decisions only, so here the training pairs come as traffic.
     for rate, (name, test) in product(map(float, filter(None, error_rates.split(","))), tests.items()):
         contender = Contender.named("none", base.changed(skip={"error_rate": rate}))
         split = Split(as_cases(pool, "pool", base), as_cases(train, "train", base), [], as_cases(test, "test", base))
         decisions = asyncio.run(run(contender, split, embedder, Caller(backend, contender.settings))).test
-        right = np.array([decision.label == one.label for one, decision in zip(test, decisions, strict=True)])
+        right = np.array([decision.label == one.truth for one, decision in zip(split.test, decisions, strict=True)])
         skipped = np.array([not decision.llm for decision in decisions])
         errors = (~right[skipped]).sum() / max(1, skipped.sum())
         yield {

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from streamer.errors import counted
 from streamer.keys import Keys, earlier
 from streamer.llm.backend import Backend, LazyBackend
 from streamer.llm.budget import Budget

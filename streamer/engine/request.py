@@ -14,5 +14,6 @@ class Request:
     decision_id: str
     on_outcome: Callable[[Decision | Reject], None]
     rehearsal: bool = False  # A rehearsal goes straight to the LLM. Its answer is neither reused nor sent for review.
+    is_popular: bool = False  # Its pair fills too many of a file's rows to be left to the student.
     cancelled: bool = False  # Any thread may set it.
     asked_at: float | None = None  # When the LLM was asked. It is cleared once the call ends, or keeps failing.

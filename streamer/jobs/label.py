@@ -15,10 +15,11 @@ from more_itertools import batched
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.local import LocalEngine, OnProgress, event_for
+from streamer.engine.local_student import most_rows_for_student
 from streamer.engine.pipeline import EMBED_BATCH
 from streamer.engine.process import tune_process
 from streamer.engine.request import Request
-from streamer.engine.results import Result, Results, has_results, keeps_threshold
+from streamer.engine.results import ListedPair, Result, Results, has_results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
 from streamer.files.columns import Columns
@@ -105,7 +106,10 @@ class LabelJob:
         on_progress: OnProgress,
     ) -> None:
         self._on_progress = on_progress
-        self._settings, self._table, self._judged, self._account = settings, table, judged, account
+        self._settings = settings
+        self._table = table
+        self._judged = judged
+        self._account = account
         self._results = Results(account.db, settings, generation, judged)
         self._columns = Columns(parquet=table.path if table.is_parquet else None)
         self.rows = 0
@@ -128,18 +132,21 @@ class LabelJob:
         self.summary.notes += self._table.notes
 
     def cost(self) -> Cost:
-        """At most. Kept answers cost nothing."""
+        """Return the most that the job can cost. Answers that are already kept will cost nothing."""
         judged = {
             one.pair.hash: JudgedPair(one.pair, one.label, one.grade, one.reason)
             for one in self._judged
             if one.pair and one.label
         }
         known = judged if self._settings.skip.expert_pairs else {}
-        calls, sample = 0, list[Pair]()
+        calls = 0
+        sample: list[Pair] = []
         for stretch in self._results.stretches(_STRETCH):
-            asked = [pair for pair, needed in stretch if needed and pair.hash not in known]
-            calls, sample = calls + len(asked), sample + asked[:: 1 + len(asked) // 100]
-        if rehearsals := min(len(judged), self._settings.rehearsal_calls) if calls else 0:
+            asked = [one.pair for one in stretch if one.needs_result and one.pair.hash not in known]
+            calls += len(asked)
+            sample += asked[:: 1 + len(asked) // 100]
+        rehearsals = min(len(judged), self._settings.rehearsal_calls) if calls else 0
+        if rehearsals:
             self.summary.notes.append(
                 f"{rehearsals:,} of the calls rehearse judged pairs; rehearsal.labels limits those."
             )
@@ -147,11 +154,12 @@ class LabelJob:
         return estimate(self._settings, sample, list(judged.values()), calls)
 
     async def decide(self, embedder: Embedder) -> None:
-        total = sum(needed for stretch in self._results.stretches(_STRETCH) for _, needed in stretch)
+        total = sum(one.needs_result for stretch in self._results.stretches(_STRETCH) for one in stretch)
         if not total:
             return
         self._on_progress("learning", 0, 0)
-        settings, done = self._settings.changed(skip={"cache_seconds": 0}), count(1)
+        done = count(1)
+        settings = self._settings.changed(skip={"cache_seconds": 0})  # Each pair is listed once, so none is a repeat.
         if not keeps_threshold(settings):
             settings = settings.changed(calibration={"threshold": 0.5})
         tune_process()
@@ -167,16 +175,30 @@ class LabelJob:
             self._results.put(pair.hash, outcome)
             self._on_progress("labelling", next(done), total)
 
+        most_rows = most_rows_for_student(self._results.pairs_by_rows())
+
+        def request_for(listed: ListedPair) -> Request:
+            pair = listed.pair
+            is_popular = listed.row_count > most_rows
+            on_outcome = partial(keep, pair)
+            return Request(
+                event_for(pair), pair.hash, on_outcome, is_popular=is_popular, cancelled=not listed.needs_result
+            )
+
         async def batches() -> AsyncIterator[list[Request]]:
             for stretch in self._results.stretches(_STRETCH):
                 embedder.clear_cache()
-                for batch in batched(stretch if any(needed for _, needed in stretch) else (), EMBED_BATCH):
-                    yield [Request(event_for(p), p.hash, partial(keep, p), cancelled=not needed) for p, needed in batch]
+                if any(one.needs_result for one in stretch):
+                    for batch in batched(stretch, EMBED_BATCH):
+                        yield list(map(request_for, batch))
 
         self._on_progress("labelling", 0, total)
         await engine.run(batches())
         if engine.student:
             self.summary.student = engine.student.certificate.figures() | engine.student.tally.savings()._asdict()
+            self.summary.notes += (
+                f"{message[0].upper()}{message[1:]}." for message in engine.student.failures.messages
+            )
 
     def write(self, out: Path) -> None:
         wanted = ["label", *["grade"] * bool(self._settings.scale), "probability", "decided_by"]

@@ -113,7 +113,7 @@ def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_a
     play(engine, shop(600, "trial"))
     decisions = play(engine, test, learn=False)
     skipped = [(one, d) for one, d in zip(test, decisions, strict=True) if d.decided_by == "pool"]
-    assert 0.4 < len(skipped) / len(test) < 0.95
+    assert 0.2 < len(skipped) / len(test) < 0.95
     assert accuracy(*zip(*skipped, strict=True)) >= 0.75
     assert all(d.llm is None and not d.demonstrations for _, d in skipped)
     calibrator = engine.replica.model.calibrator
@@ -142,11 +142,29 @@ def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skippe
         sure = np.zeros(len(population), bool)
         if rule := SkipRule.certify(sample, 0.1):
             said = 1 / (1 + np.exp(-population @ [rule.model.weights[name] for name in names] - rule.model.bias))
-            sure = np.abs(said - 0.5) >= rule.margin
+            sure = np.abs(said - 0.5) >= rule.margins[False]
             broken += np.where(said >= 0.5, 1 - truth, truth)[sure].mean() > 0.1
         skipped.append(sure.mean())
     assert broken <= 5
     assert np.mean(skipped) >= least_skipped
+
+
+def test_only_the_kinds_of_query_that_the_rule_was_certified_on_are_skipped():
+    rng = random.Random(0)
+
+    def outcomes(count, vote, right):
+        signals = [rng.choice((-1, 1)) for _ in range(count)]
+        evidence = [{"query_vote": vote * signal, "cosine": 2 * signal + rng.random()} for signal in signals]
+        return [Outcome((one["cosine"] > 0) == (rng.random() < right), one, None, {}) for one in evidence]
+
+    def skipped(sample, vote):
+        calibrator = Calibrator(skip_rule=SkipRule.certify(rng.sample(sample, len(sample)), 0.15))
+        return np.mean([calibrator.instead_of_asking(one.evidence) is not None for one in outcomes(100, vote, 1)])
+
+    judged = outcomes(900, vote=0.5, right=0.98)
+    assert skipped(judged, vote=0.5) > 0.9
+    assert skipped(judged, vote=0) == skipped(judged + outcomes(200, vote=0, right=0.75), vote=0) == 0
+    assert skipped(judged + outcomes(600, vote=0, right=0.98), vote=0) > 0.9
 
 
 def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():
