@@ -24,7 +24,9 @@ def retract(store: Store, ids: Collection[str], source: str | None, period: Peri
     # A refused label may be sent back later. If it matches too, the retraction must outrank it.
     catch_up(records, LabelNews((), store.refused_labels()), wanted)
     chosen |= _matching(records, source, period)
-    gone = list(chosen.values()) if source else [one for key in chosen for one in records[key].standing or [chosen[key]]]
+    gone = (
+        list(chosen.values()) if source else [one for key in chosen for one in records[key].standing or [chosen[key]]]
+    )
     if chosen and not dry_run:
         store.add_labels(_retraction(event_id, judgment, source) for event_id, judgment in chosen.items())
     return {
