@@ -5,14 +5,14 @@ They are a pure function of the outcomes given, in order, so replicas at one off
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, logit
 
 from streamer.embedding.vectors import Floats
-from streamer.evidence.grading import Grader, about_the_side, grade_inputs
+from streamer.evidence.grading import QUERY_LABELS, Grader, about_the_side, grade_inputs
 from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Answer, Evidence
 from streamer.records.pairs import Label, centred, likelier, sign
@@ -24,6 +24,9 @@ _SKIP_FITTING_ROWS = 1_000  # ample for seven weights; the rest narrow the bound
 _SKIP_MARGINS = 20
 _SKIP_CONFIDENCE = 0.95
 _LEAST_QUERY_VOTE = 0.2  # One label for the same query gives 0.5, and two against one give 0.25.
+
+# Experts' labels for a query lean to one side, or are divided, or there are none.
+SkipKind = Literal["leaning", "divided", "unjudged"]
 
 
 class Outcome(NamedTuple):
@@ -52,9 +55,18 @@ def _with_answer(evidence: Evidence, answer: Evidence) -> Evidence:
     return {**about_the_side(evidence), "llm": odds or answer["llm_label"] * _BARE_LOG_ODDS}
 
 
-def _query_is_judged(evidence: Evidence) -> bool:
-    """Return whether experts' labels for this query, or for one that is nearly the same, lean to one side."""
-    return abs(evidence.get("query_vote", 0)) >= _LEAST_QUERY_VOTE
+def _kind_of_query(evidence: Evidence) -> SkipKind | None:
+    """Return the kind of the pair's query, or None if its evidence does not tell.
+
+    Earlier releases did not count a query's labels. A strong vote nearly always means that it had some, but a weak one
+    could mean either divided labels or none.
+    """
+    labels = evidence.get(QUERY_LABELS)
+    if labels == 0:
+        return "unjudged"
+    if abs(evidence.get("query_vote", 0)) >= _LEAST_QUERY_VOTE:
+        return "leaning"
+    return "divided" if labels else None
 
 
 @dataclass(frozen=True)
@@ -62,12 +74,12 @@ class SkipRule:
     """Where the evidence alone errs at no more than a stated rate, with 95% confidence.
 
     Evidence is far better on queries that experts have judged, and traffic may have many more of the others than the
-    labelled decisions had. So each of the two kinds has its own margin, and a kind with none is never skipped.
+    labelled decisions had. So each `SkipKind` has its own margin, and a kind with none is never skipped.
     """
 
     model: Logistic
-    # By whether the query is judged: the least distance from 0.5, once the threshold is centred on it.
-    margins: Mapping[bool, float]
+    # For each certified kind, the least distance from 0.5, once the threshold is centred on it.
+    margins: Mapping[SkipKind, float]
     threshold: float
 
     @classmethod
@@ -84,20 +96,22 @@ class SkipRule:
         probabilities = np.array([centred(model(outcome.evidence), threshold) for outcome in newer])
         distances = np.abs(probabilities - 0.5)
         wrong = (probabilities >= 0.5) != [outcome.relevant for outcome in newer]
-        is_judged = np.array([_query_is_judged(outcome.evidence) for outcome in newer])
-        kinds = set(is_judged.tolist())
-        # The allowed chance of a mistake is divided among all the margins that are tried.
-        confidence = 1 - (1 - _SKIP_CONFIDENCE) / (_SKIP_MARGINS * len(kinds))
+        row_kinds = [_kind_of_query(outcome.evidence) for outcome in newer]
+        kinds = {kind for kind in row_kinds if kind}
         margins = {}
         for kind in kinds:
-            margin = _least_margin(distances[is_judged == kind], wrong[is_judged == kind], error_rate, confidence)
+            # The allowed chance of a mistake is divided among all the margins that are tried.
+            confidence = 1 - (1 - _SKIP_CONFIDENCE) / (_SKIP_MARGINS * len(kinds))
+            is_of_kind = np.array([one == kind for one in row_kinds])
+            margin = _least_margin(distances[is_of_kind], wrong[is_of_kind], error_rate, confidence)
             if margin is not None:
                 margins[kind] = margin
         return cls(model, margins, threshold) if margins else None
 
     def probability(self, evidence: Evidence) -> float | None:
         """Return the probability of `relevant`, or None where the rule does not cover the pair."""
-        margin = self.margins.get(_query_is_judged(evidence))
+        kind = _kind_of_query(evidence)
+        margin = self.margins.get(kind) if kind else None
         if margin is None:
             return None
         probability = self.model(evidence)

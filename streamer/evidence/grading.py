@@ -18,6 +18,7 @@ from streamer.records.pairs import LABELS, Label
 from streamer.records.scale import Scale
 
 PREFIX = "grade:"  # of the evidence that is about one grade
+QUERY_LABELS = "query_labels"  # the evidence that counts the neighbours which have the pair's very query
 GRADE_VOTES = ("query", "close")
 _LEAST_CHANCE = 0.02  # chat models are often certain to twenty digits, which means no more
 _PENALTY = 1.0
@@ -27,7 +28,8 @@ _WITHOUT_LLM = 2.0
 
 
 def about_the_side(evidence: Evidence) -> Evidence:
-    return {name: value for name, value in evidence.items() if not name.startswith(PREFIX)}
+    """Return the evidence that says whether a pair is relevant, which is what the regressions read."""
+    return {name: value for name, value in evidence.items() if name != QUERY_LABELS and not name.startswith(PREFIX)}
 
 
 def grade_inputs(answer: Answer) -> Evidence:

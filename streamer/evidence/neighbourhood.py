@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from streamer.embedding.vectors import Floats, joined, unpack
-from streamer.evidence.grading import GRADE_VOTES, PREFIX
+from streamer.evidence.grading import GRADE_VOTES, PREFIX, QUERY_LABELS
 from streamer.evidence.lexical import overlap
 from streamer.evidence.pool import Exclusion, Member, Pool
 from streamer.records.decisions import Evidence
-from streamer.records.pairs import LABELS, Pair, sign
+from streamer.records.pairs import LABELS, Pair, normalise, sign
 
 _BATCH = 16  # pairs, whose neighbours' vectors still fit a CPU's cache
 
@@ -78,6 +78,8 @@ def neighbourhoods(
         batch = Candidates.of_batch(vectors[rows], shortlists, pool)
         candidates = [batch.row(number, len(members)) for number, members in enumerate(shortlists)]
         evidence = evidence_of(pairs[rows], vectors[rows], batch)
+        for one, members, pair in zip(evidence, shortlists, pairs[rows], strict=True):
+            one[QUERY_LABELS] = _count_with_query(members, pair.query)
         for one, members, own in zip(evidence, shortlists, candidates, strict=True) if pool.has_notes else ():
             one |= grade_votes(members, own)
         found += map(Neighbourhood, pairs[rows], exclusions[rows], vectors[rows], shortlists, candidates, evidence)
@@ -110,6 +112,11 @@ def grade_votes(members: Sequence[Member], neighbours: Candidates) -> Evidence:
             if member.grade:
                 votes[f"{PREFIX}{name}:{member.grade}"] += float(weight / totals[member.label])
     return {name: round(vote, 4) for name, vote in sorted(votes.items())}
+
+
+def _count_with_query(members: Sequence[Member], query: str) -> float:
+    wanted = normalise(query)
+    return float(sum(normalise(member.query) == wanted for member in members))
 
 
 def _closeness(neighbours: Candidates) -> tuple[Floats, Floats]:

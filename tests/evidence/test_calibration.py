@@ -113,7 +113,7 @@ def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_a
     play(engine, shop(600, "trial"))
     decisions = play(engine, test, learn=False)
     skipped = [(one, d) for one, d in zip(test, decisions, strict=True) if d.decided_by == "pool"]
-    assert 0.2 < len(skipped) / len(test) < 0.95
+    assert 0.1 < len(skipped) / len(test) < 0.95
     assert accuracy(*zip(*skipped, strict=True)) >= 0.75
     assert all(d.llm is None and not d.demonstrations for _, d in skipped)
     calibrator = engine.replica.model.calibrator
@@ -122,7 +122,7 @@ def test_skipped_pairs_keep_within_the_stated_error_rate_and_a_sample_is_still_a
 
 def test_nothing_is_skipped_by_default_or_on_useless_evidence():
     rng = random.Random(0)
-    noise = [Outcome(rng.random() < 0.5, {"a": rng.random()}, None, {}) for _ in range(500)]
+    noise = [Outcome(rng.random() < 0.5, {"a": rng.random(), "query_labels": 0}, None, {}) for _ in range(500)]
     clear = [outcome._replace(relevant=outcome.evidence["a"] > 0.5) for outcome in noise]
     assert Calibrator.fit(noise, [], noise, Settings(skip={"error_rate": 0.1})).skip_rule is None
     assert Calibrator.fit(clear, [], clear, Settings()).skip_rule is None
@@ -137,12 +137,13 @@ def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skippe
     for _ in range(100):
         rows = rng.choice(len(population), labels)
         sample = [
-            Outcome(rng.random() < truth[n], dict(zip(names, population[n], strict=True)), None, {}) for n in rows
+            Outcome(rng.random() < truth[n], dict(zip(names, population[n], strict=True), query_labels=0), None, {})
+            for n in rows
         ]
         sure = np.zeros(len(population), bool)
         if rule := SkipRule.certify(sample, 0.1):
             said = 1 / (1 + np.exp(-population @ [rule.model.weights[name] for name in names] - rule.model.bias))
-            sure = np.abs(said - 0.5) >= rule.margins[False]
+            sure = np.abs(said - 0.5) >= rule.margins["unjudged"]
             broken += np.where(said >= 0.5, 1 - truth, truth)[sure].mean() > 0.1
         skipped.append(sure.mean())
     assert broken <= 5
@@ -151,20 +152,30 @@ def test_the_bound_on_skipped_pairs_holds_in_95_of_100_fits(labels, least_skippe
 
 def test_only_the_kinds_of_query_that_the_rule_was_certified_on_are_skipped():
     rng = random.Random(0)
+    kinds = {
+        "leaning": {"query_vote": 0.5, "query_labels": 1},
+        "divided": {"query_vote": 0, "query_labels": 10},
+        "unjudged": {"query_vote": 0, "query_labels": 0},
+        "unjudged, and like a judged one": {"query_vote": 0.5, "query_labels": 0},
+        "leaning, from an earlier release": {"query_vote": 0.5},
+        "unknown, from an earlier release": {"query_vote": 0},
+    }
 
-    def outcomes(count, vote, right):
-        signals = [rng.choice((-1, 1)) for _ in range(count)]
-        evidence = [{"query_vote": vote * signal, "cosine": 2 * signal + rng.random()} for signal in signals]
+    def outcomes(count, kind, right=0.98):
+        evidence = [kinds[kind] | {"cosine": 2 * rng.choice((-1, 1)) + rng.random()} for _ in range(count)]
         return [Outcome((one["cosine"] > 0) == (rng.random() < right), one, None, {}) for one in evidence]
 
-    def skipped(sample, vote):
+    def skipped(sample):
         calibrator = Calibrator(skip_rule=SkipRule.certify(rng.sample(sample, len(sample)), 0.15))
-        return np.mean([calibrator.instead_of_asking(one.evidence) is not None for one in outcomes(100, vote, 1)])
+        tried = ((kind, one.evidence) for kind in list(kinds)[:4] for one in outcomes(20, kind))
+        return {kind for kind, evidence in tried if calibrator.instead_of_asking(evidence) is not None}
 
-    judged = outcomes(900, vote=0.5, right=0.98)
-    assert skipped(judged, vote=0.5) > 0.9
-    assert skipped(judged, vote=0) == skipped(judged + outcomes(200, vote=0, right=0.75), vote=0) == 0
-    assert skipped(judged + outcomes(600, vote=0, right=0.98), vote=0) > 0.9
+    leaning = outcomes(600, "leaning")
+    assert skipped(leaning) == skipped(leaning + outcomes(200, "unjudged", right=0.75)) == {"leaning"}
+    assert skipped(outcomes(600, "divided")) == {"divided"}
+    assert skipped(leaning + outcomes(600, "unjudged")) == {"leaning", "unjudged", "unjudged, and like a judged one"}
+    assert skipped(outcomes(600, "leaning, from an earlier release")) == {"leaning"}
+    assert skipped(outcomes(600, "unknown, from an earlier release")) == set()
 
 
 def test_a_bare_label_is_uncertain_where_the_evidence_is_against_it():

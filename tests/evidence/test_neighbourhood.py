@@ -15,7 +15,7 @@ def test_a_batchs_evidence_equals_that_worked_out_one_neighbour_at_a_time(size):
     pool = shop(size, "pool")
     engine, cases = ToyEngine(pool), [*pool[:3], *shop(20, "new")]  # a member has one neighbour fewer than the others
     for one, plan in zip(cases, engine.plan(cases), strict=True):
-        (query, ad), near = plan.vectors.astype(float), {1: [], -1: []}
+        (query, ad), near = plan.question.neighbourhood.vectors.astype(float), {1: [], -1: []}
         for other in (other for other in pool if other != one):
             (theirs, their_ad), pair = engine.embedder.embed([other.event.pair])[0], other.event.pair
             similarity = 1 - cosine(query + ad, theirs + their_ad)
@@ -35,5 +35,8 @@ def test_a_batchs_evidence_equals_that_worked_out_one_neighbour_at_a_time(size):
             "close_vote": weights * ads @ signs / (weights @ ads + 0.1),
             "cosine_gap": weights @ cosine_gaps / (weights.sum() + 0.5),
             "overlap_gap": weights @ overlap_gaps / (weights.sum() + 0.5),
+            "query_labels": plan.evidence["query_labels"],
         }
+        labels = sum(other.event.query == one.event.query for other in pool if other != one)
+        assert bool(plan.evidence["query_labels"]) == bool(labels)
         assert plan.evidence == pytest.approx(expected, abs=1e-4)
