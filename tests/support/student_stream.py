@@ -94,7 +94,9 @@ class World:
             numbers = np.where(is_late & (rng.random(size) < 0.1), 0, rng.permutation(numbers[1:])[ranks])
         self.traffic = [pairs[number] for number in numbers]
         skip = {"disagreement": PROMISE} | ({} if scenario.cache else {"cache_seconds": 0})
-        self.tables = {"skip": skip, "selection": {"policy": "none"}, "llm": {"concurrency": BATCH}}
+        # Nothing calls this address. It is named so that the keys do not depend on the environment.
+        llm = {"concurrency": BATCH, "base_url": "http://127.0.0.1:9/v1"}
+        self.tables = {"skip": skip, "selection": {"policy": "none"}, "llm": llm}
 
     def chance(self, pair):
         return float(self._chances[int(pair.ad)])
