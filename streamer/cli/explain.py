@@ -94,8 +94,13 @@ def _judgment(said: dict[str, Any], otherwise: str = "") -> str:
 
 
 def _routing(stamp: StudentStamp) -> str:
+    if stamp.is_second_sight:
+        return "a student labelled this pair a short while before, and a pair that comes again goes to the LLM"
     if not stamp.version:
-        return "no student was certified"
+        return (
+            "no student gave an opinion. Either none was certified, or it had failed, "
+            "or it was waiting to be assessed under a changed calibrator"
+        )
     student = f"student {stamp.version}, on a {'new query' if stamp.query == 'new' else 'query that it had met'},"
     if not stamp.label:
         return f"{student} was not sure"

@@ -55,6 +55,8 @@ def count_committed(jobs: list[Job], commit_started: float, *, should_be_calibra
             metrics.decisions.labels(job.outcome.label, job.outcome.decided_by).inc()
             metrics.grades.labels(job.outcome.grade or "none").inc()
             metrics.uncalibrated.inc(should_be_calibrated and not job.outcome.calibrated)
+            if job.outcome.student and job.outcome.student.is_second_sight:
+                metrics.student_second_sights.inc()
             if job.outcome.review:
                 metrics.review_requests.labels(job.outcome.review).inc()
         elif isinstance(job.outcome, Tombstone):

@@ -150,12 +150,20 @@ student_disagreement = _declare(
     value=("estimate", "high", "promise"),
 )
 student_would_save = _declare(
-    Gauge, "student_would_save_ratio", "The calls that each promise would save.", promise=[*map(str, FORECAST_PROMISES)]
+    Gauge,
+    "student_would_save_ratio",
+    "The calls that each promise would save, net of repeats.",
+    promise=[*map(str, FORECAST_PROMISES)],
+)
+student_second_sights = _declare(
+    Counter, "student_second_sights_total", "Calls for pairs that the student had labelled. Each cancels a saving."
 )
 student_check_chance = _declare(Gauge, "student_check_ratio", "The events that are asked whatever the student says.")
 student_alarms = _declare(Gauge, "student_drift_alarms", "Drift alarms with the present LLM and prompt.")
 student_age = _declare(Gauge, "student_age_seconds", "Since the latest student was trained.")
-student_training = _declare(Gauge, "student_training_seconds", "Since the next student fell due, or 0.")
+student_training = _declare(
+    Gauge, "student_training_seconds", "Since the first attempt to train the next student began, or 0."
+)
 certificate_age = _declare(Gauge, "student_certificate_age_seconds", "Since a trainer last vouched for the checks.")
 students_refused = _declare(
     Counter, "students_refused_total", "Corrupt students and certificates that were passed over."
