@@ -28,7 +28,7 @@ from tests.support.student_stream import DISORDERLY, PROMISE, SCENARIOS, after_a
 from tests.support.waiting import until
 
 JUDGED = 300
-ANSWERERS_STATE = "_router", "_calibration", "_first_sights"
+ANSWERERS_STATE = "_router", "_calibration", "_first_sights", "_saved_calls"
 
 
 def student(folder: Path, cache: Path, promises: str = "0.05,0.1", streams: str = "crossed,real", tuning: bool = False):

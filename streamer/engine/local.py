@@ -11,7 +11,7 @@ from more_itertools import batched, unique_everseen
 
 from streamer.embedding.embedder import Embedder
 from streamer.engine.answerers.answerer import Context
-from streamer.engine.local_student import LocalStudent, most_rows_for_student
+from streamer.engine.local_student import LocalStudent, PopularPairs
 from streamer.engine.memory_log import MemoryLog
 from streamer.engine.pipeline import EMBED_BATCH, Pipeline
 from streamer.engine.request import Request
@@ -43,13 +43,10 @@ class LocalEngine:
         if settings.trains_student:
             store = StudentStore(db or open_store(None), settings, network.make_architecture(settings))
             self.student = LocalStudent(settings, self.log.replica, embedder, store)
-        self._pipeline = self._labelling_pipeline()
-
-    def _labelling_pipeline(self) -> Pipeline:
         # No expert will judge these decisions, so there is nothing to explore for or to compare.
-        settings = self._settings.changed(bandit={"explore_share": 0}, control={"share": 0})
+        labelling = settings.changed(bandit={"explore_share": 0}, control={"share": 0})
         students = self.student.serving if self.student else None
-        return Pipeline(Context(settings, self.log.replica, students), self._embedder, self._caller)
+        self._pipeline = Pipeline(Context(labelling, self.log.replica, students), embedder, caller)
 
     async def decide(self, events: Sequence[Event]) -> list[Decision | Reject]:
         """Return an outcome for each event, in order. Events that have the same pair share one."""
@@ -58,7 +55,7 @@ class LocalEngine:
             # The promise needs pairs in random order, and users' rows are often sorted.
             distinct.sort(key=lambda event: event.pair.hash)
         rows = Counter(event.pair.hash for event in events)
-        most_rows = most_rows_for_student(Counter(rows.values()))
+        popular = PopularPairs(Counter(rows.values()))
         call_number = next(self._call_numbers)
         outcomes: dict[str, Decision | Reject] = {}
 
@@ -66,7 +63,7 @@ class LocalEngine:
             pair_hash = event.pair.hash
             keep = partial(outcomes.__setitem__, pair_hash)
             # Checks are drawn by the decision's id, so a pair needs a new one in each call.
-            return Request(event, f"{call_number}-{pair_hash}", keep, is_popular=rows[pair_hash] > most_rows)
+            return Request(event, f"{call_number}-{pair_hash}", keep, is_popular=popular.take(rows[pair_hash]))
 
         async def batches() -> AsyncIterator[list[Request]]:
             for batch in batched(distinct, EMBED_BATCH):
@@ -86,7 +83,7 @@ class LocalEngine:
     async def learn(self, labels: Iterable[ExpertLabel], on_progress: OnProgress = lambda *_: None) -> None:
         """Add the labels to the log, and rehearse them."""
         # What asking would give is about to change. So recent answers are dropped, and the student is assessed again.
-        self._pipeline = self._labelling_pipeline()
+        await self._pipeline.forget_answers()
         if self.student:
             self.student.require_assessment()
         # Each label is named by its pair, so that it joins the earlier labels of that pair.

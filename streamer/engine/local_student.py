@@ -7,7 +7,7 @@ decisions in that order, a fixed number late so that the LLM stays busy. Labelli
 import asyncio
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -31,27 +31,46 @@ _LAG = 384
 _MOST_SHARE_OF_ROWS = 0.001
 
 
-def most_rows_for_student(pairs_by_rows: Mapping[int, int]) -> int:
-    """Return how many of a file's rows a pair may fill, and still be left to the student.
+class PopularPairs:
+    """Chooses the pairs of a file that fill too many of its rows to be left to the student.
 
-    `pairs_by_rows` counts the pairs that fill one row, two rows and so on. The student is certified on pairs, but the
-    promise is about rows. If it errs on a share of n pairs that fill at most k rows each, and n * k is at most the
-    file's rows, then it errs on at most that share of the rows, whichever pairs it errs on. Nor may one pair fill over
-    a thousandth of the rows, or a few mistakes would decide the outcome.
+    The student is certified on pairs, but the promise is about rows. If it errs on a share of n pairs that fill at most
+    k rows each, and n * k is at most the file's rows, then it errs on at most that share of the rows, whichever pairs
+    it errs on. So it gets the pairs with the fewest rows, for as long as that holds. Nor may one pair fill over a
+    thousandth of the rows, or a few mistakes would decide the outcome.
 
-    >>> most_rows_for_student({1: 5_000, 2: 10, 900: 1})
+    >>> popular = PopularPairs({1: 5_000, 2: 10, 900: 1})
+    >>> [popular.take(rows) for rows in (1, 2, 900)]
+    [False, True, True]
+    >>> popular = PopularPairs({6: 1, 7: 4_999})
+    >>> sum(popular.take(7) for _ in range(4_999))
     1
-    >>> most_rows_for_student({7: 5_000})
-    7
     """
-    all_rows = sum(rows * pairs for rows, pairs in pairs_by_rows.items())
-    most = 1
-    pairs_so_far = 0
-    for rows, pairs in sorted(pairs_by_rows.items()):
-        pairs_so_far += pairs
-        if rows * pairs_so_far <= all_rows and rows <= _MOST_SHARE_OF_ROWS * all_rows:
-            most = rows
-    return most
+
+    def __init__(self, pairs_by_rows: Mapping[int, int]) -> None:
+        """`pairs_by_rows` counts the pairs that fill one row, two rows and so on."""
+        self._pairs_by_rows = pairs_by_rows
+        self._taken: Counter[int] = Counter()
+        self._for_student: Counter[int] = Counter()
+        all_rows = sum(rows * pairs for rows, pairs in pairs_by_rows.items())
+        for rows, pairs in sorted(pairs_by_rows.items()):
+            room = all_rows // rows - self._for_student.total()
+            if room <= 0 or rows > max(1, _MOST_SHARE_OF_ROWS * all_rows):
+                break
+            self._for_student[rows] = min(pairs, room)
+
+    def take(self, rows: int) -> bool:
+        """Count one more pair that fills so many rows, and return whether it is popular. Call it once for each pair.
+
+        Where only some of the pairs with that many rows fit, they are spread evenly. So the pairs that the student gets
+        late in the file are like those on which it was certified.
+        """
+        wanted = self._for_student[rows]
+        pairs = self._pairs_by_rows[rows]
+        before = self._taken[rows]
+        self._taken[rows] += 1
+        is_for_student = (before + 1) * wanted // pairs > before * wanted // pairs
+        return not is_for_student
 
 
 class LocalStudent:
@@ -61,6 +80,7 @@ class LocalStudent:
         self.tally = Tally()  # It counts every pair, where the supervisor's counts recent ones.
         self.failures = Failures()
         self.on_step: OnStep = lambda done, total: None
+        self._replica = replica
         self._store = store
         self._price = Budget(settings.budget).price
         self._supervisor = Supervisor(settings, replica.keys)
@@ -84,6 +104,7 @@ class LocalStudent:
         while len(self._pending) > _LAG:
             self._observe(await asyncio.shield(self._pending[0]))
             self._pending.popleft()
+        self._supervisor.observe_calibrator(self._replica.model.calibrator)
         while task := self._supervisor.due_task(may_train=self._pairs_seen >= self._pairs_before_training):
             await self._perform(task)
         for request in batch:

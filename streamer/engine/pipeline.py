@@ -103,6 +103,10 @@ class Pipeline:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
+    async def forget_answers(self) -> None:
+        """Drop the answers that were kept for reuse. Call it between runs."""
+        await self._on_planning_thread(self._planner.forget_answers)
+
     def stop_cancelled(self) -> None:
         for request, call in self._calls.items():
             if request.cancelled:

@@ -46,6 +46,10 @@ class Planner:
         for answerer in self._answerers:
             answerer.remember(decision)
 
+    def forget_answers(self) -> None:
+        for answerer in self._answerers:
+            answerer.forget_answers()
+
     def plan(self, requests: Sequence[Request], vectors: Floats, set_aside: Collection[str] = ()) -> list[Plan]:
         """Return a plan for each request. `set_aside` has the hashes of pairs that must not be demonstrations."""
         questions = self.questions(requests, vectors, set_aside)

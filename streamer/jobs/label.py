@@ -15,7 +15,7 @@ from more_itertools import batched
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.local import LocalEngine, OnProgress, event_for
-from streamer.engine.local_student import most_rows_for_student
+from streamer.engine.local_student import PopularPairs
 from streamer.engine.pipeline import EMBED_BATCH
 from streamer.engine.process import tune_process
 from streamer.engine.request import Request
@@ -175,11 +175,11 @@ class LabelJob:
             self._results.put(pair.hash, outcome)
             self._on_progress("labelling", next(done), total)
 
-        most_rows = most_rows_for_student(self._results.pairs_by_rows())
+        popular = PopularPairs(self._results.pairs_by_rows())
 
         def request_for(listed: ListedPair) -> Request:
             pair = listed.pair
-            is_popular = listed.row_count > most_rows
+            is_popular = popular.take(listed.row_count)
             on_outcome = partial(keep, pair)
             return Request(
                 event_for(pair), pair.hash, on_outcome, is_popular=is_popular, cancelled=not listed.needs_result

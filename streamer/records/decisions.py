@@ -68,12 +68,13 @@ class PolicyStamp(Record):
 class StudentStamp(Record):
     """On each decision that reached the student: what it made of the pair, and how the LLM came to be asked or not."""
 
-    version: str | None  # None where no certified student was at hand
+    version: str | None  # None where no student gave an opinion
     query: QueryKind | None
     label: Label | None  # only where it was sure
     ask_chance: Probability
     check: bool  # in the uniform sample that is asked whatever the student says
-    period: str  # changes with the LLM, the prompt or the threshold, and at each drift alarm
+    # Names the time since the last drift alarm or change of settings. Only checks of the same period certify a student.
+    period: str
 
     @property
     def is_second_sight(self) -> bool:

@@ -16,6 +16,8 @@ CERTIFICATE_SECONDS = 300  # An older certificate means that nobody is watching 
 FORECAST_PROMISES = (0.02, 0.05, 0.1)
 CHECKS_TO_COMPARE = 1_000  # Two calibrators are compared on the latest so many checks.
 _FEWEST_CHECKS_TO_COMPARE = 100
+# Two calibrators count as different once the share of labels on which they differ is over this part of the promise.
+MOST_CHANGE = 0.2
 _ROUTING_FIELDS = ("alarms", "student", "assessment", "check_chance")
 
 
@@ -50,7 +52,8 @@ class Assessment(Record):
     rules: dict[QueryKind, Rule] = {}
     forecast: dict[str, float] = {}  # the share of calls that each promise would save
     agreement: dict[QueryKind, Agreement] = {}
-    calibration: Calibration | None = None  # that gave the checks their references. Earlier releases did not record it.
+    # The calibrator under which the checks' references were worked out. Earlier releases did not record it.
+    calibration: Calibration | None = None
 
 
 class Schedule(Record):
@@ -70,6 +73,7 @@ class Certificate(Record):
     alarms: int = 0
     student: str | None = None
     trained_at: float | None = None
+    trained_under: Calibration | None = None  # the calibrator whose labels the student learned
     training_since: float | None = None  # when the first attempt to train the next student began
     assessment: Assessment = Assessment()
     check_chance: float = 1.0

@@ -13,7 +13,7 @@ from streamer.records.decisions import Evidence, QueryKind
 from streamer.records.pairs import Pair, centred
 from streamer.student import votes
 from streamer.student.network import Architecture, Example, OnStep
-from streamer.student.votes import Hashes, Voters, hashes_of, query_hashes
+from streamer.student.votes import Hashes, Voters, hashes_of, pair_hashes, query_hashes
 
 LOGIT = "logit"
 _BARRED_IDS = "spent_ids"  # the array's name in every stored student
@@ -25,6 +25,7 @@ class Signals(NamedTuple):
     kind: QueryKind
     values: Evidence
     grades: Sequence[float] = ()  # the odds of each grade, where there is a scale
+    is_learned: bool = False  # The student was given this very pair's answer, to train on or to vote with.
 
 
 class Material(NamedTuple):
@@ -44,6 +45,7 @@ def train_student(material: Material, architecture: Architecture, threshold: flo
         "weights": np.frombuffer(weights, np.uint8),
         "ids": hashes_of(material.voter_ids),
         "queries": query_hashes(voter.pair for voter in material.voters),
+        "pairs": pair_hashes(voter.pair for voter in material.voters),
         "vectors": np.frombuffer(pack(material.voter_vectors.swapaxes(0, 1)), np.uint8),
         "sides": np.array([2 * centred(voter.target, threshold) - 1 for voter in material.voters], np.float32),
         _BARRED_IDS: hashes_of(material.ids_barred_from_validation),
@@ -74,13 +76,15 @@ class Student:
         self._network = architecture.load(arrays["weights"].tobytes())
         self._voters = Voters(arrays["ids"], arrays["queries"], vectors, arrays["sides"])
         self._met = set(self._voters.queries.tolist())
+        self._learned_pairs = set(arrays["pairs"].tolist()) if "pairs" in arrays else set()  # Older files list none.
 
     def signals(self, pairs: Sequence[Pair], vectors: Floats) -> list[Signals]:
         kinds: list[QueryKind] = ["met" if query in self._met else "new" for query in query_hashes(pairs).tolist()]
         logits = self._network.logits(pairs)
         values = _named(logits, self._voters.votes(vectors))
         grade_odds = np.exp(logits[:, 1:]).tolist()
-        return list(map(Signals, kinds, values, grade_odds))
+        are_learned = [pair in self._learned_pairs for pair in pair_hashes(pairs).tolist()]
+        return list(map(Signals, kinds, values, grade_odds, are_learned))
 
     def values(
         self, pairs: Sequence[Pair], vectors: Floats, own_ids: Hashes | None = None, own_queries: Hashes | None = None

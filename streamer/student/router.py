@@ -12,7 +12,9 @@ from streamer.student.failures import Failures
 from streamer.student.model import Signals, Student
 
 _SLACK = 1.1  # With no slack, the allowance would hold steady traffic back by chance.
-_FULL_ALLOWANCE = 10  # A full allowance pays for so many labels at the limit of doubt. With less, the limit falls.
+# The allowance counts as full when it holds this many times the rule's limit of doubt. While it holds less, the limit
+# is lowered in proportion, so that what is left is spent on the surest pairs.
+_FULL_ALLOWANCE = 10
 _RECENT_EVENTS = 100
 _LEAST_DOUBT = 1e-3
 

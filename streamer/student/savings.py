@@ -8,7 +8,11 @@ from streamer.student.certification import upper_limit
 
 
 class Savings(NamedTuple):
-    """Figures for the pairs that reached the student. Shares run from 0 to 1, and the bound has 95% confidence."""
+    """What a student has saved, and how often it differed. Shares run from 0 to 1, and the bound has 95% confidence.
+
+    `pairs` is the number of calls that there would have been with no student. The disagreement is a share of the pairs
+    that reached the student, which leaves out repeats and a file's most popular pairs.
+    """
 
     pairs: int = 0
     calls_saved: int = 0
@@ -19,18 +23,24 @@ class Savings(NamedTuple):
 
 @dataclass
 class Tally:
-    """Running sums over the decisions that have a student's stamp. Certificates store it under these names."""
+    """Running sums over the decisions that made a call or saved one. Certificates store it under these names."""
 
-    events: float = 0
+    events: float = 0  # those that reached the student
     saved: float = 0  # the student's own labels
     spent: float = 0
     differing: float = 0  # how many of the student's labels differ from the reference, as estimated from the checks
-    weights: float = 0  # the sum, over the student's labels, of how many events one check then stood for
+    weights: float = 0  # the sum of 1 / ask_chance over the student's labels. Its mean is the events for each check.
     asked_later: float = 0  # the student's labels whose pair came again, and so cost its call after all
+    other_calls: float = 0  # for pairs that were kept from the student, and would have cost a call anyway
+
+    @property
+    def calls_with_no_student(self) -> float:
+        return self.events + self.other_calls
 
     def add(self, decision: Decision, price: float) -> None:
         stamp = decision.student
         if not stamp:
+            self.other_calls += decision.decided_by == "llm"
             return
         if stamp.is_second_sight:
             self.asked_later += 1
@@ -50,7 +60,7 @@ class Tally:
     def savings(self) -> Savings:
         """Assuming that each event was checked independently, with the chance in its stamp, return the figures."""
         if not self.saved:
-            return Savings(round(self.events))
+            return Savings(round(self.calls_with_no_student))
         events_per_check = self.weights / self.saved
         estimate = self.differing / self.events
         bound = upper_limit(self.differing / events_per_check, self.events / events_per_check, 0.95)
@@ -58,7 +68,7 @@ class Tally:
         calls_saved = max(0, self.saved - self.asked_later)
         price_of_a_call = self.spent / max(1, self.events - self.saved)
         return Savings(
-            pairs=round(self.events),
+            pairs=round(self.calls_with_no_student),
             calls_saved=round(calls_saved),
             money_saved=calls_saved * price_of_a_call,
             disagreement=min(estimate, students_share),

@@ -17,7 +17,7 @@ from streamer.keys import Keys
 from streamer.llm.budget import Budget
 from streamer.records.decisions import Decision, StudentStamp
 from streamer.settings import Settings
-from streamer.student.certificate import CHECKS_TO_COMPARE, Assessment, Certificate, Schedule
+from streamer.student.certificate import CHECKS_TO_COMPARE, MOST_CHANGE, Assessment, Calibration, Certificate, Schedule
 from streamer.student.certification import ALARM, SUSPICION, cusum_step
 from streamer.student.model import Student
 from streamer.student.savings import Tally
@@ -28,9 +28,11 @@ _EARLY_CHECK_CHANCE = 0.3
 _ENOUGH_CHECKS = 2_000  # Beyond this, a narrower bound saves fewer calls than the further checks cost.
 _FEWEST_NEW_CHECKS = 32
 _NEW_CHECKS_SHARE = 0.1
-_CHANGE_TO_ASSESS = 0.1  # of the promise. A calibrator that changes more labels than that calls for an assessment.
+# Labelers stop the student at MOST_CHANGE. It is assessed again at half of that, so that they seldom have to.
+_CHANGE_TO_ASSESS = MOST_CHANGE / 2
 _RECENT_EVENTS = 200_000
 _LONGEST_INTERVAL = 10**9
+_HOUR = 3_600
 _DAY = 86_400
 
 
@@ -43,6 +45,7 @@ class Supervisor:
         self._reference = keys.reference
         self._price = Budget(settings.budget).price
         self._rows: OrderedDict[str, Answered] = OrderedDict()  # by the pair's hash, oldest first
+        self._reused: set[str] = set()  # the hashes of those pairs whose answer has served a repeat
 
         if not last or last.reference != keys.certificate:
             last = Certificate(reference=keys.certificate)
@@ -55,6 +58,7 @@ class Supervisor:
         self._checks = last.checks
         self._unassessed_checks = last.checks
         self._must_assess = False
+        self._learned_other_labels = False  # The calibrator has changed much since the student was trained.
         self._last_compared: tuple[Assessment, Logistic | None] | None = None
 
         is_same_model = last.schedule and last.schedule.model == settings.student.model
@@ -62,7 +66,8 @@ class Supervisor:
         self._new_answers = schedule.new_answers if schedule else 0
         self._interval = schedule.interval if schedule else settings.student.min_answers
         self._new_answers_in_task = 0
-        self._counts_history = not schedule  # A schedule has counted the answers from before this supervisor.
+        # An inherited schedule already includes the earlier answers, so `remember` must not count them again.
+        self._counts_history = not schedule
 
     def remember(self, decision: Decision) -> None:
         """Take in a decision from before this supervisor's time, which its predecessor has counted."""
@@ -80,7 +85,7 @@ class Supervisor:
         if self._keep(decision):
             self._new_answers += 1
         self._tally.add(decision, self._price(decision.llm.usage) if decision.llm else 0)
-        if self._tally.events > _RECENT_EVENTS:
+        if self._tally.calls_with_no_student > _RECENT_EVENTS:
             self._tally = self._tally.halved()
         stamp = decision.student
         if stamp and stamp.check and stamp.period == self._state.period:
@@ -89,19 +94,31 @@ class Supervisor:
             self._watch_for_drift(stamp, differs=stamp.label not in (None, decision.label))
 
     def observe_calibrator(self, calibrator: Calibrator) -> None:
-        """Make an assessment due if this calibrator's labels are too far from those of the last assessment."""
+        """Make a task due if this calibrator's labels are far from those that the student was assessed or trained on.
+
+        An assessment alone is not enough after a large change. It leaves out the pairs that the student has learned,
+        and those keep their old labels until another student is trained.
+        """
         assessment = self._state.assessment
         promise = self._state.promise
-        if not (assessment.rules and promise) or self._last_compared == (assessment, calibrator.with_llm):
+        if not (self.student and promise) or self._last_compared == (assessment, calibrator.with_llm):
             return
         self._last_compared = assessment, calibrator.with_llm
         latest_checks = list(
             islice((row for row in reversed(self._rows.values()) if row.checked_in), CHECKS_TO_COMPARE)
         )
         threshold = self._settings.calibration.threshold
+
+        def has_changed(calibration: Calibration, part_of_promise: float) -> bool:
+            return calibration.changed_share(calibrator, latest_checks, threshold) > part_of_promise * promise
+
         certified = assessment.calibration
-        if not certified or certified.changed_share(calibrator, latest_checks, threshold) > _CHANGE_TO_ASSESS * promise:
+        if assessment.rules and (not certified or has_changed(certified, _CHANGE_TO_ASSESS)):
             self.require_assessment()
+        # A student from an earlier release is taken to have learned from the first calibrator that is seen with it.
+        trained_under = self._state.trained_under or Calibration(with_llm=calibrator.with_llm)
+        self._change(trained_under=trained_under)
+        self._learned_other_labels = has_changed(trained_under, MOST_CHANGE)
 
     def require_assessment(self) -> None:
         self._must_assess = True
@@ -111,7 +128,8 @@ class Supervisor:
         trains = may_train and self._is_training_due(now)
         if not trains and not self._is_assessment_due():
             return None
-        return Task(list(self._rows.values()), self._state.period, None if trains else self.student)
+        student = None if trains else self.student
+        return Task(list(self._rows.values()), self._state.period, student, self._lasting_share())
 
     def begin(self, task: Task, now: float) -> None:
         self._unassessed_checks = 0
@@ -124,11 +142,15 @@ class Supervisor:
         no_alarm_since = result.period == self._state.period
         if result.packed and no_alarm_since:
             self._new_answers -= self._new_answers_in_task
-            if self.student:
+            if self.student and self._new_answers_in_task >= self._interval:
                 self._interval = min(_LONGEST_INTERVAL, 2 * self._interval)
         if result.packed:
             self.student = result.student
-            self._change(student=result.student.version, trained_at=now, training_since=None)
+            self._learned_other_labels = False
+            self._last_compared = None
+            self._change(
+                student=result.student.version, trained_at=now, trained_under=result.trained_under, training_since=None
+            )
         self._change(assessment=result.assessment if no_alarm_since else Assessment())
 
     def fail(self, task: Task) -> None:
@@ -153,8 +175,24 @@ class Supervisor:
 
     def _is_training_due(self, now: float | None) -> bool:
         fewest = self._settings.student.min_answers
-        is_a_day_old = now and now - (self._state.trained_at or now) > _DAY
-        return len(self._rows) >= fewest and self._new_answers >= (fewest if is_a_day_old else self._interval)
+        if len(self._rows) < fewest:
+            return False
+        age = now - (self._state.trained_at or now) if now else 0
+        # A worker's calibrator moves with every label. With no pause, training could leave no time for assessments.
+        has_paused = not now or age > _HOUR
+        if self._learned_other_labels and has_paused:
+            return True
+        return self._new_answers >= (fewest if age > _DAY else self._interval)
+
+    def _lasting_share(self) -> float:
+        """Return the share of all calls that a student would save if it could label every pair at first sight.
+
+        It saves nothing on a pair that comes again while its answer could be reused. The checks show how many do.
+        """
+        checks = [pair_hash for pair_hash, row in self._rows.items() if row.checked_in]
+        reused_share = len(self._reused.intersection(checks)) / max(1, len(checks))
+        kept_from_student = self._tally.other_calls / max(1, self._tally.calls_with_no_student)
+        return (1 - reused_share) * (1 - kept_from_student)
 
     def _is_assessment_due(self) -> bool:
         checks_wanted = max(_FEWEST_NEW_CHECKS, _NEW_CHECKS_SHARE * min(self._checks, _ENOUGH_CHECKS))
@@ -169,6 +207,8 @@ class Supervisor:
 
     def _keep(self, decision: Decision) -> bool:
         """Put the decision's answer in the window if it is of use, and return whether it was."""
+        if decision.decided_by == "cache" and decision.pair.hash in self._rows:
+            self._reused.add(decision.pair.hash)
         row = Answered.of(decision)
         if not row or decision.known_reference != self._reference:
             return False
@@ -180,9 +220,11 @@ class Supervisor:
             # certify it.
             row = row._replace(decision_id=earlier.decision_id)
             del self._rows[row.pair.hash]
+            self._reused.discard(row.pair.hash)
         self._rows[row.pair.hash] = row
         if len(self._rows) > self._settings.student.window:
-            self._rows.popitem(last=False)
+            oldest, _ = self._rows.popitem(last=False)
+            self._reused.discard(oldest)
         return True
 
     def _watch_for_drift(self, stamp: StudentStamp, *, differs: bool) -> None:

@@ -43,6 +43,7 @@ class Task(NamedTuple):
     rows: Sequence[Answered]  # oldest first
     period: str
     student: Student | None
+    lasting_share: float = 1.0  # what is left of a saving once repeats and popular pairs have had their calls
 
     @property
     def trains(self) -> bool:
@@ -58,6 +59,7 @@ class TrainingResult(NamedTuple):
     student: Student
     assessment: Assessment
     packed: bytes | None  # the student's file, if the student is new
+    trained_under: Calibration | None  # if the student is new
 
 
 def expert_example(judged: JudgedPair, scale: Scale) -> Example:
@@ -78,14 +80,15 @@ class Training:
         self._vectors = {row.pair: self._vectors[row.pair] for row in task.rows if row.pair in self._vectors}
         student = task.student
         packed = None
+        trained_under = None
         if not student:
-            packed = train_student(self._material(task), self._architecture, self._threshold, on_step)
+            model = self._replica.model
+            trained_under = Calibration(with_llm=model.calibrator.with_llm)
+            packed = train_student(self._material(task, model), self._architecture, self._threshold, on_step)
             student = Student(packed, self._architecture)
-        checks = [row for row in task.rows if row.checked_in == task.period]
-        return TrainingResult(task.period, student, self._assess(student, checks), packed)
+        return TrainingResult(task.period, student, self._assess(student, task), packed, trained_under)
 
-    def _material(self, task: Task) -> Material:
-        model = self._replica.model
+    def _material(self, task: Task, model: Model) -> Material:
         rows = self._with_present_evidence(task.rows, model)
         held_out_ids = held_out(rows, task.period)
         withheld = withheld_queries(rows, task.period)
@@ -120,7 +123,8 @@ class Training:
         _, chances = grader.grade(label, probability, grader.odds(row.evidence, row.answer))
         return Example(row.pair, probability, grades=tuple(chances.values()))
 
-    def _assess(self, student: Student, checks: Sequence[Answered]) -> Assessment:
+    def _assess(self, student: Student, task: Task) -> Assessment:
+        checks = [row for row in task.rows if row.checked_in == task.period]
         model = self._replica.model  # It is read once, because another thread may replace it.
         ids = hashes_of(row.decision_id for row in checks)
         queries = query_hashes(row.pair for row in checks)
@@ -143,7 +147,7 @@ class Training:
         def would_save(promise: float) -> float:
             rules = {kind: one.rule(promise) for kind, one in validations.items()}
             sure_share = sum(shares[kind] * rule.sure_share for kind, rule in rules.items() if rule)
-            return (1 - skip.check_share) * sure_share
+            return (1 - skip.check_share) * sure_share * task.lasting_share
 
         promised = {kind: one.rule(skip.disagreement) for kind, one in validations.items() if skip.disagreement}
         return Assessment(

@@ -39,6 +39,10 @@ def query_hashes(pairs: Iterable[Pair]) -> Hashes:
     return hashes_of(normalise(pair.query) for pair in pairs)
 
 
+def pair_hashes(pairs: Iterable[Pair]) -> Hashes:
+    return hashes_of(pair.hash for pair in pairs)
+
+
 @dataclass(frozen=True)
 class Voters:
     """Pairs whose answers are known, with an entry for each in every array."""
@@ -65,7 +69,11 @@ class Voters:
 
 
 def _weigh(sides: Floats, query_cosines: Floats, ad_cosines: Floats) -> Floats:
-    """Return the weighted votes, and last how much nearer the nearest relevant voter is than the nearest other."""
+    """Return a column for each of `NAMES`.
+
+    Each of `_VOTES` is a weighted mean of the neighbours' sides. The last column compares the nearest relevant voter
+    with the nearest irrelevant one, and is positive where the relevant one is nearer.
+    """
     votes = []
     for by_query, by_ad, prior in _VOTES.values():
         weights = np.exp(by_query * (query_cosines - 1) + by_ad * (ad_cosines - 1))

@@ -5,8 +5,11 @@ import sqlite3
 
 import numpy as np
 import pytest
+from more_itertools import batched
 from structlog.testing import capture_logs
 
+from streamer.cli.explain import _routing
+from streamer.engine.local_student import PopularPairs
 from streamer.evidence.database import Corrupt
 from streamer.keys import Keys
 from streamer.records.pairs import likelier
@@ -104,7 +107,7 @@ def test_a_successor_goes_on_as_far_as_the_settings_are_the_same(served, changes
 
 def test_a_certificate_that_names_no_calibrator_goes_on_serving_and_is_assessed_again(served):
     stored = json.loads(served.supervisor.certificate(0).to_json())
-    del stored["assessment"]["calibration"], stored["tally"]["asked_later"]
+    del stored["assessment"]["calibration"], stored["tally"]["asked_later"], stored["trained_under"]
     world = World(SHORT, seed=1)
     with Worker(world) as worker:
         last = Certificate.model_validate(stored | {"checks": 0})
@@ -126,8 +129,10 @@ def test_the_student_labels_a_pair_once_and_a_repeat_is_no_check(cache):
         taken = next(row for row, result in zip(rows, first, strict=True) if result.decided_by == "student")
         later = [engine.label([taken])[0].decided_by for _ in range(3)]
         after = engine.savings()
+        engine.learn([])  # It drops the recent answers, and must not make this a first sight again.
+        assert engine.label([taken])[0].decided_by == "llm"
     assert later == (["llm", "cache", "cache"] if cache else ["llm"] * 3)
-    assert after == before._replace(calls_saved=before.calls_saved - cache)
+    assert after == before._replace(calls_saved=before.calls_saved - cache, pairs=before.pairs + 3 * (not cache))
 
 
 def test_the_order_of_a_calls_rows_changes_no_label_and_a_pair_that_fills_many_of_them_is_asked():
@@ -135,6 +140,7 @@ def test_the_order_of_a_calls_rows_changes_no_label_and_a_pair_that_fills_many_o
     popular = sorted(world.traffic, key=lambda pair: pair.hash)[-20:]
     with engine_in(world) as engine:
         results = engine.label(rows_of(world.traffic + popular * 10))
+        assert engine.savings().pairs == 1_300  # The popular pairs cost calls too.
     with engine_in(world) as engine:
         backwards = engine.label(rows_of(world.traffic[::-1] + popular * 10))
     assert results[:1_300] == backwards[:1_300][::-1]
@@ -142,7 +148,38 @@ def test_the_order_of_a_calls_rows_changes_no_label_and_a_pair_that_fills_many_o
     assert "student" in {result.decided_by for result in results}
 
 
-def test_an_engine_assesses_its_student_again_after_it_learns():
+@pytest.mark.parametrize(
+    ("pairs_by_rows", "for_student"),
+    [
+        ({7: 5_000}, 5_000),
+        ({6: 1, 7: 4_999}, 4_999),
+        ({28: 400, 29: 600, 30: 4_000}, 4_953),
+        ({1: 3_000, 2: 3_000}, 4_500),
+        ({1: 5_000, 2: 10, 900: 1}, 5_000),
+        ({1: 3, 7: 500}, 3),  # Seven rows are over a thousandth of the file.
+    ],
+)
+def test_the_student_gets_as_many_pairs_as_keep_the_promise_for_rows(pairs_by_rows, for_student):
+    popular = PopularPairs(pairs_by_rows)
+    listed = [rows for rows, pairs in pairs_by_rows.items() for _ in range(pairs)]
+    given = [rows for rows in listed if not popular.take(rows)]
+    assert len(given) == for_student
+    assert len(given) * max(given) <= sum(listed)
+
+
+def test_pairs_that_come_again_count_neither_as_saved_nor_in_the_forecast():
+    world = World(Scenario(1_100), seed=0)
+    with Worker(world) as worker:
+        decisions = worker.label([pair for batch in batched(world.traffic, 64) for pair in batch * 2])
+    certificate = worker.supervisor.certificate(0)
+    second_sights = [one.student for one in decisions if one.student and one.student.is_second_sight]
+    assert len(second_sights) == sum(one.decided_by == "student" for one in decisions) > 100
+    assert certificate.tally.savings().calls_saved <= 64  # The last batch's repeats have not been read.
+    assert max(certificate.assessment.forecast.values()) < 0.15
+    assert "comes again" in _routing(second_sights[0])
+
+
+def test_an_engine_has_its_student_learn_the_new_labels_after_it_learns():
     world = World(Scenario(1_700), seed=0)
     judged, early, late = world.traffic[:200], world.traffic[200:1_300], world.traffic[1_300:]
     labels = [row | {"label": world.strict_label(pair)} for row, pair in zip(rows_of(judged), judged, strict=True)]
@@ -152,8 +189,12 @@ def test_an_engine_assesses_its_student_again_after_it_learns():
     with engine_in(world) as engine:
         engine.label(rows_of(early[1:]))
         engine.label(rows_of(early[:1]))  # This performs the tasks that are due anyway.
+        before = engine._engine.student.certificate
         engine.learn(labels)
         results = engine.label(rows_of(late))
+        after = engine._engine.student.certificate
+    assert (before.trained_under.with_llm, after.trained_under) == (None, after.assessment.calibration)
+    assert after.schedule.interval == before.schedule.interval
     assert sum(result.decided_by == "student" for result in results) > 100
     assert np.mean([ours.label != theirs.label for ours, theirs in zip(results, references, strict=True)]) <= PROMISE
 
@@ -180,6 +221,24 @@ def test_a_worker_stops_its_student_when_the_calibrator_changes_much_even_with_n
             assert bool(taken()) == goes_on
             worker.trainer_is_running = True
             assert {one.calibrated for one in taken()} == {True}
+
+
+def test_after_the_calibrator_changes_a_pair_that_the_student_has_learned_is_asked_until_another_is_trained():
+    world = World(Scenario(1_400, cache=False), seed=0)
+    with Worker(world, skip={"cache_size": 1}) as worker:  # It forgets first sights at once, as it would in an hour.
+
+        def deciders(first, last):
+            return {one.decided_by for one in worker.label(world.traffic[first:last])}
+
+        decisions = worker.label(world.traffic[:1_200])
+        assert "student" in deciders(0, 64)
+        worker.teach([one for one in decisions[200:] if one.llm][:300], world.strict_label)
+        outdated = worker.supervisor.student
+        assert "student" in deciders(1_200, 1_400)
+        assert (deciders(64, 128), worker.supervisor.student) == ({"llm"}, outdated)
+        worker.now += 3_601
+        assert "student" in deciders(128, 192)
+        assert worker.supervisor.student is not outdated
 
 
 def failing(error):

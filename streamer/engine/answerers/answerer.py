@@ -104,3 +104,6 @@ class Answerer(ABC):
 
     def remember(self, decision: Decision) -> None:  # noqa: B027
         """Take note of a decision, whoever made it. It runs on the event loop, and must not block."""
+
+    def forget_answers(self) -> None:  # noqa: B027
+        """Drop any answers that were kept for reuse, since an `Engine` has learned. It runs on the planning thread."""

@@ -40,6 +40,10 @@ class RecentAnswers(Answerer):
             with self._lock:
                 self._by_pair[decision.pair.hash] = RecentAnswer(decision.llm, decision.decision_id)
 
+    def forget_answers(self) -> None:
+        with self._lock:
+            self._by_pair.clear()
+
     def _find(self, request: Request) -> RecentAnswer | None:
         with self._lock:
             recent = self._by_pair.get(request.event.pair.hash)

@@ -4,6 +4,7 @@ Invariants:
 - The student labels a pair only at its first sight. A repeat goes to the LLM, whose answer then serves later repeats.
   So a mistake on a popular pair counts once, and the checks are a sample of the very events that the student labels.
 - The student answers only while the calibrator gives nearly the labels that it was certified against.
+- It labels a pair that it has learned only while the calibrator gives nearly the labels that it was trained on.
 - An error in the student passes the pair on.
 """
 
@@ -20,17 +21,14 @@ from streamer.embedding.vectors import Floats
 from streamer.engine.answerers.answerer import Answerer, Context, Pass, Question, Verdict
 from streamer.engine.request import Request
 from streamer.evidence.calibration import Calibrator
-from streamer.evidence.logistic import Logistic
 from streamer.records.decisions import Decision, Grades, StudentStamp
 from streamer.records.pairs import centred, likelier
-from streamer.student.certificate import CHECKS_TO_COMPARE, Calibration, Certificate
+from streamer.student.certificate import CHECKS_TO_COMPARE, MOST_CHANGE, Calibration, Certificate
 from streamer.student.model import Signals
 from streamer.student.router import Router, Serving, stamp_without_student
 from streamer.student.split import Answered
 
 _LEAST_MEMORY_SECONDS = 3_600
-# As a share of the promise. The trainer assesses the student again at half of this, so it is seldom reached.
-_CHANGE_TO_WITHDRAW = 0.2
 
 
 class StudentAnswer(NamedTuple):
@@ -50,11 +48,6 @@ class StudentAnswer(NamedTuple):
         )
 
 
-class _FirstSight(NamedTuple):
-    decision_id: str
-    call_is_owed: bool  # The student labelled the pair, and the LLM has not been asked about it since.
-
-
 class StudentAnswerer(Answerer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -63,7 +56,10 @@ class StudentAnswerer(Answerer):
         self._calibration = _CalibrationWatch(settings.calibration.threshold)
         self._prepared: WeakKeyDictionary[Request, tuple[Serving, Signals | None]] = WeakKeyDictionary()
         memory_seconds = max(settings.skip.cache_seconds, _LEAST_MEMORY_SECONDS)
-        self._first_sights: TTLCache[str, _FirstSight] = TTLCache(settings.skip.cache_size, memory_seconds)
+        # For each pair's hash, the id of the decision at its first sight.
+        self._first_sights: TTLCache[str, str] = TTLCache(settings.skip.cache_size, memory_seconds)
+        # Whether the student labelled the pair, for as long as an answer from the LLM would have been reused.
+        self._saved_calls: TTLCache[str, bool] = TTLCache(settings.skip.cache_size, settings.skip.cache_seconds)
 
     async def prepare(self, requests: Sequence[Request], vectors: Floats) -> None:
         if not self.context.students:
@@ -80,6 +76,10 @@ class StudentAnswerer(Answerer):
     def remember(self, decision: Decision) -> None:
         self._calibration.remember(decision)
 
+    def forget_answers(self) -> None:
+        """Keep the first sights, or a popular mistake would be made again after each `learn`."""
+        self._saved_calls.clear()
+
     def _answer(self, question: Question) -> StudentAnswer | Pass:
         request = question.request
         prepared = self._prepared.pop(request, None)  # It is removed, so that a second offer is not routed again.
@@ -87,24 +87,29 @@ class StudentAnswerer(Answerer):
             return Pass()
         serving, signals = prepared
         pair_hash = request.event.pair.hash
-        first = self._first_sights.get(pair_hash)
+        first_id = self._first_sights.get(pair_hash, request.decision_id)
         # The same decision again is no repeat: it means that the first was never committed.
-        if first and first.decision_id != request.decision_id:
-            return self._pass_repeat(pair_hash, first, serving.certificate)
-        reply = Pass() if request.is_popular else self._route(question, serving, signals)
-        self._first_sights[pair_hash] = _FirstSight(request.decision_id, isinstance(reply, StudentAnswer))
+        if first_id != request.decision_id:
+            return self._pass_repeat(pair_hash, serving.certificate)
+        is_learned = signals is not None and signals.is_learned
+        is_outdated = is_learned and not self._calibration.is_as_trained(serving.certificate, question.model.calibrator)
+        reply = Pass() if request.is_popular or is_outdated else self._route(question, serving, signals)
+        self._first_sights[pair_hash] = request.decision_id
+        self._saved_calls[pair_hash] = isinstance(reply, StudentAnswer)
         return reply
 
-    def _pass_repeat(self, pair_hash: str, first: _FirstSight, certificate: Certificate) -> Pass:
-        """Stamp the repeat only if it undoes a saving, which is where a recent answer would have made it free."""
-        if not (first.call_is_owed and self.context.settings.skip.cache_seconds):
+    def _pass_repeat(self, pair_hash: str, certificate: Certificate) -> Pass:
+        """Leave a repeat to the LLM, and stamp it as a second sight if its call cancels one that the student saved.
+
+        With no student, the first sight would have been asked and this repeat would have reused that answer.
+        """
+        if not self._saved_calls.pop(pair_hash, False):
             return Pass()
-        self._first_sights[pair_hash] = first._replace(call_is_owed=False)
         return Pass({"student": stamp_without_student(certificate, check=False)})
 
     def _route(self, question: Question, serving: Serving, signals: Signals | None) -> StudentAnswer | Pass:
         certificate = serving.certificate
-        if signals and self._calibration.allows(certificate, question.model.calibrator):
+        if signals and self._calibration.is_as_certified(certificate, question.model.calibrator):
             with serving.failures.contained("applying the student's rule"):
                 decision_id = question.request.decision_id
                 stamp, probability = self._router.route(decision_id, certificate, signals, question.evidence)
@@ -125,8 +130,8 @@ class _CalibrationWatch:
         self._threshold = threshold
         self._checks: deque[Answered] = deque(maxlen=CHECKS_TO_COMPARE)
         self._checks_seen = 0
-        self._compared: tuple[Calibration, Logistic | None, int] | None = None
-        self._changed_share = 0.0
+        # For each purpose, what was last compared and the share of labels that had changed.
+        self._comparisons: dict[str, tuple[object, float]] = {}
 
     def remember(self, decision: Decision) -> None:
         row = Answered.of(decision) if decision.student and decision.student.check else None
@@ -134,13 +139,21 @@ class _CalibrationWatch:
             self._checks.append(row)
             self._checks_seen += 1
 
-    def allows(self, certificate: Certificate, calibrator: Calibrator) -> bool:
-        certified = certificate.assessment.calibration
-        if not certified:  # An earlier release wrote the certificate, and it is adopted under the present calibrator.
-            return True
+    def is_as_certified(self, certificate: Certificate, calibrator: Calibrator) -> bool:
+        changed_share = self._changed_share("certified", certificate.assessment.calibration, calibrator)
+        return changed_share <= MOST_CHANGE * (certificate.promise or 0)
+
+    def is_as_trained(self, certificate: Certificate, calibrator: Calibrator) -> bool:
+        changed_share = self._changed_share("trained", certificate.trained_under, calibrator)
+        return changed_share <= MOST_CHANGE * (certificate.promise or 0)
+
+    def _changed_share(self, purpose: str, earlier: Calibration | None, calibrator: Calibrator) -> float:
+        if not earlier:  # An earlier release wrote the certificate, and it is adopted under the present calibrator.
+            return 0.0
         # A comparison takes milliseconds, so it is kept until a calibrator changes or there are 100 more checks.
-        compared = certified, calibrator.with_llm, self._checks_seen // 100
-        if compared != self._compared:
-            self._compared = compared
-            self._changed_share = certified.changed_share(calibrator, self._checks.copy(), self._threshold)
-        return self._changed_share <= _CHANGE_TO_WITHDRAW * (certificate.promise or 0)
+        compared = earlier, calibrator.with_llm, self._checks_seen // 100
+        last_compared, share = self._comparisons.get(purpose, (None, 0.0))
+        if compared != last_compared:
+            share = earlier.changed_share(calibrator, self._checks.copy(), self._threshold)
+            self._comparisons[purpose] = compared, share
+        return share
