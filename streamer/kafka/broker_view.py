@@ -80,7 +80,15 @@ class BrokerView:
         return futures
 
     def config(self, topic: Topic) -> dict[str, str]:
-        return self._config(ConfigResource(ResourceType.TOPIC, topic.name))
+        """Return the settings of a topic that exists. If it is new, the broker that is asked may not know it yet."""
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                return self._config(ConfigResource(ResourceType.TOPIC, topic.name))
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
 
     def _config(self, resource: ConfigResource) -> dict[str, str]:
         (future,) = self._request(lambda admin: admin.describe_configs([resource], request_timeout=TIMEOUT)).values()

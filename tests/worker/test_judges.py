@@ -59,7 +59,7 @@ def test_grades_votes_a_tie_a_withdrawal_and_an_export(cluster, llm, tmp_path, b
         assert pool_of(new) == pool_of(cluster)
 
     report = json.loads(cluster.command("retract", "--source", "b", "--json", **GRADED).stdout)
-    assert (report["retracted"], report["still_labelled"]) == (1, ["e0"])
+    assert (report["retracted"], report["still_labelled"]) == (2, ["e0", "e1"])  # One waits in dead-letters.
     worker.reaches("model_records", 2, state="rewarded")
     shown = " ".join(cluster.command("explain", "e0", toy_embedder=True, **GRADED).stdout.split())
     assert all(words in shown for words in ("its reason It is", 'relevant (Exact) (source: a): "a says so"'))
