@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from streamer.records.pairs import Label, Pair
+from streamer.records.plain_text import JOINER
 from streamer.records.scale import grade_text
 
 MAX_QUERY_CHARS = 1_000
@@ -49,7 +50,7 @@ def _assume_utc(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _from_unix_time(value: object) -> object:
+def from_unix_time(value: object) -> object:
     """Read a number as days, seconds, milliseconds, microseconds or nanoseconds since 1970, by its size."""
     if type(value) not in (int, float, str):
         return value
@@ -134,7 +135,7 @@ class Ad(Record):
     @property
     def text(self) -> str:
         parts = (self.title, self.description, ", ".join(filter(str.strip, self.keywords or ())))
-        return " | ".join(part.strip() for part in parts if part and part.strip())
+        return JOINER.join(part.strip() for part in parts if part and part.strip())
 
     def paired_with(self, query: str) -> Pair:
         return Pair(query.strip()[:MAX_QUERY_CHARS], self.text[:MAX_AD_CHARS])
@@ -164,7 +165,7 @@ class ExpertLabel(Record):
     locale: Name | None = None
     decision_id: Id | None = None
     source: Name | None = None
-    labeled_at: Annotated[Moment | None, BeforeValidator(_from_unix_time)] = None
+    labeled_at: Annotated[Moment | None, BeforeValidator(from_unix_time)] = None
     grade: Annotated[str | None, BeforeValidator(_as_grade)] = optional()
     reason: Annotated[str | None, BeforeValidator(_as_reason)] = optional()
     withdraw: Annotated[bool, BeforeValidator(lambda value: value is True)] = optional(False)

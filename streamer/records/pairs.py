@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from streamer.records.markup import without_markup
+from streamer.records.plain_text import plain_ad, plain_query
 
 Label = Literal["relevant", "irrelevant"]
 LABELS: tuple[Label, Label] = ("relevant", "irrelevant")
@@ -53,7 +53,7 @@ class Pair:
     @cached_property
     def plain(self) -> "Pair":
         """What the models read. Hashes and ids rest on the text as it came."""
-        return Pair(without_markup(self.query), without_markup(self.ad))
+        return Pair(plain_query(self.query), plain_ad(self.ad))
 
 
 class JudgedPair(NamedTuple):
