@@ -25,7 +25,7 @@ SPEED = [
     *(throughput.throughput, throughput.slots, throughput.scaling, embedding.embedding),
     *(student.student_worker, student.student_memory, student.student_speed),
     *(latency.delay, latency.learning, latency.seeding),
-    *(files.label_speed, files.label_memory, measure.measure_speed),
+    *(files.label_speed, files.label_memory, files.reading, measure.measure_speed),
     *(scale.large_pool, endurance.ledger, endurance.learner, endurance.repeats, endurance.soak),
 ]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -6,14 +6,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import contextmanager, suppress
+from itertools import chain, product
 from pathlib import Path
 
 import psutil
 
 from benchmarks.rig import LONG_TAIL, POOL, Stopwatch, stub_llm
 from benchmarks.traffic import distinct, pair, repeating
+from streamer.files.columns import Columns
+from streamer.files.writing import write_table
 from tests.support.cluster import ROOT, variables
 from tests.support.waiting import until
 
@@ -53,9 +55,31 @@ def label_memory(sizes: str = "100000,1000000", distinct_share: float = 0.1, out
     for size in map(int, sizes.split(",")):
         events = (pair(n % 5_000, n % round(distinct_share * size)) for n in range(size))
         with stub_llm() as llm, labelling(llm.url, events, "tests.support.toy", out) as process, Stopwatch() as watch:
-            peak = 0
-            while process.poll() is None:
-                peak = max(peak, psutil.Process(process.pid).memory_info().rss)
-                time.sleep(0.2)
-            assert process.returncode == 0
+            peak = peak_memory(process)
         yield {"rows": size, "peak_mb": peak / 1e6, "seconds": watch.seconds}
+
+
+def reading(sizes: str = "100000,1000000", suffixes: str = ".csv,.jsonl,.json,.parquet,.xlsx"):
+    """The time and the peak memory of `label --dry-run`, which reads every row, in each format."""
+    for suffix, size in product(suffixes.split(","), map(int, sizes.split(","))):
+        with tempfile.TemporaryDirectory(prefix="streamer-bench-") as folder:
+            events = (pair(n % 5_000, n) for n in range(size))
+            rows = ({"query": one["query"], "title": one["ad"]["title"], "clicks": n} for n, one in enumerate(events))
+            path = Path(folder) / f"pairs{suffix}"
+            write_table(path, Columns({"query": {str}, "title": {str}, "clicks": {int}}), rows)
+            command = [sys.executable, "-m", "streamer", "label", path, "--out", Path(folder) / "out.csv", "--dry-run"]
+            with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as process, Stopwatch() as watch:
+                peak = peak_memory(process)
+        yield {"format": suffix, "rows": size, "peak_mb": peak / 1e6, "seconds": watch.seconds}
+
+
+def peak_memory(process):
+    """Wait for a process, and return the most memory that it and its children held at once."""
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            peak = max(peak, sum(one.memory_info().rss for one in (parent, *parent.children())))
+        time.sleep(0.1)
+    assert process.returncode == 0
+    return peak

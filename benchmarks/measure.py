@@ -2,12 +2,14 @@
 
 import csv
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from scipy.stats import binomtest
@@ -17,6 +19,7 @@ from benchmarks.rig import Stopwatch
 from benchmarks.traffic import text
 from streamer.measuring.estimator import Audits, estimate
 from tests.support.audits import MODELS, SHARES, coverage
+from tests.support.cluster import ROOT
 
 
 def intervals(folder: Path, runs: int = 2_000):
@@ -38,8 +41,11 @@ def intervals(folder: Path, runs: int = 2_000):
         yield {"on": name, "audits": audits, "narrower_by": 1 - np.mean(ratios), "coverage": covered / runs}
 
 
-def measure_speed(rows: int = 1_000_000):
-    """A CSV with 20,000 queries and 200 campaigns, and 1,000 audits that are matched by their text."""
+def measure_speed(rows: int = 1_000_000, against: Path | None = None):
+    """A CSV with 20,000 queries and 200 campaigns, and 1,000 audits that are matched by their text.
+
+    --against names a checkout of another version, to time in the same run.
+    """
     rng, queries, ads = random.Random(0), [text(n, 4) for n in range(20_000)], [text(-n, 18) for n in range(20_000)]
     table = [(rng.choice(queries), rng.choice(ads), n % 200, round(rng.random(), 6), "llm") for n in range(rows)]
     audits = [
@@ -52,7 +58,13 @@ def measure_speed(rows: int = 1_000_000):
         ):
             with (Path(folder) / name).open("w", newline="") as file:
                 csv.writer(file).writerows([["query", "title", *header.split()], *lines])
-        command = [sys.executable, "-m", "streamer", "measure", "all.csv", "--audit", "audit.csv", "--by", "campaign"]
-        with Stopwatch() as watch:
-            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    yield {"rows": rows, "seconds": watch.seconds}
+        for options in (["--by", "campaign"], ["--by", "campaign", "--audit", "audit.csv"]):
+            command = [sys.executable, "-m", "streamer", "measure", "all.csv", *options]
+            for source in filter(None, (ROOT, against)):
+                times = []
+                for _ in range(3):
+                    with Stopwatch() as watch:
+                        environment = os.environ | {"PYTHONPATH": str(source.resolve())}
+                        subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+                    times.append(watch.seconds)
+                yield {"rows": rows, "audits": "--audit" in options, "source": source.name, "seconds": median(times)}

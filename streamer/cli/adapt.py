@@ -28,11 +28,11 @@ _FEWEST = 20
 
 @takes_file_options()
 def adapt_encoder(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads; no labels needed.")],
+    file: Annotated[Path, typer.Argument(exists=True, help="Queries and their ads; no labels needed.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="A new folder for the adapted embedder.")],
     labels: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="Labelled pairs to score on, never to train on. Repeatable."),
+        typer.Option(exists=True, help="Labelled pairs to score on, never to train on. Repeatable."),
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, max=100)] = 1,
     learning_rate: Annotated[float, typer.Option(min=1e-8, max=1e-2)] = 2e-5,

@@ -1,5 +1,7 @@
 """The `streamer` command."""
 
+import errno
+import gc
 import io
 import sys
 from collections import Counter
@@ -95,12 +97,17 @@ def _options(
 
 
 def main() -> None:
+    gc.freeze()  # What the imports made lives to the end, so the collector need not look at it again.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack the script of a user's text
     try:
         app(prog_name="streamer")
     except Stop as error:
         fail(str(error))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        fail(f"cannot write {error.filename or 'a file'} ({error.strerror}). Free some space, and run this again.")
     except RegistryDown as error:
         fail(f"{error}.")
     except (RequestFailed, Reconnect, Redo) as error:

@@ -14,7 +14,7 @@ from streamer.cli.common import Config, create_out, printable, start, stdout, wa
 from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.cli.progress import JobProgress
 from streamer.files.table import Table, check_named_columns
-from streamer.llm.prompt import BYTES_PER_TOKEN
+from streamer.files.writing import check_folder
 from streamer.settings.sections import Reward
 
 if TYPE_CHECKING:
@@ -25,13 +25,13 @@ _ABLATIONS = "Ablations"
 
 
 def _part(meaning: str) -> Any:
-    return typer.Option(exists=True, dir_okay=False, help=meaning, rich_help_panel=_THREE_FILES)
+    return typer.Option(exists=True, help=meaning, rich_help_panel=_THREE_FILES)
 
 
 @takes_file_options()
 def evaluate(
     judged: Annotated[
-        list[Path] | None, typer.Argument(exists=True, dir_okay=False, help="Files of pairs that experts have judged.")
+        list[Path] | None, typer.Argument(exists=True, help="Files of pairs that experts have judged.")
     ] = None,
     out: Annotated[Path, typer.Option(file_okay=False, help="For the report.")] = Path("streamer-report"),
     compare: Annotated[
@@ -68,7 +68,7 @@ def evaluate(
         raise typer.BadParameter("give either JUDGED, or all of --pool, --train and --test with their options.")
     settings = start(config).changed(selection={"per_label": per_label}, bandit={"reward": reward, "fit": fit})
     from streamer.evaluation.cases import Split, as_cases, by_query, limited
-    from streamer.jobs.evaluate import Evaluation, check_out
+    from streamer.jobs.evaluate import Evaluation, check_apart
     from streamer.learning.judged import read_judged
 
     layout = file_options.layout(settings)
@@ -86,25 +86,27 @@ def evaluate(
         tried = cases["train"][:trials]
         splits = [Split(cases["pool"], tried, cases["train"][len(tried) :], cases["test"], epochs)]
     evaluation = Evaluation(settings, limited(splits, test_limit), policies, compare)
+    cache = cache or out / "answers.sqlite"
     if dry_run:
-        _show_cost(evaluation, settings.llm.model_name)
+        _show_cost(evaluation, settings.llm.model_name, cache)
         return
-    check_out(out, [*(judged or ()), *parts.values()])
+    check_apart(out, [*(judged or ()), *parts.values(), cache])
     create_out(out)
+    check_folder(out / "report.html")
     with JobProgress() as progress:
-        report = asyncio.run(evaluation.write(out, cache or out / "answers.sqlite", progress))
+        report = asyncio.run(evaluation.write(out, cache, progress))
     _show(report, out)
     if judged:
-        kept = f"--config={out / 'deploy.toml'}", f"--cache={cache or out / 'answers.sqlite'}"
+        kept = f"--config={out / 'deploy.toml'}", f"--cache={cache}"
         command = ["streamer", "label", "FILE", *(f"--labels={path}" for path in judged), "--out=labelled.xlsx", *kept]
         command += file_options.as_arguments()
         stdout.print(f"Next: {shlex.join(command)}", soft_wrap=True)
 
 
-def _show_cost(evaluation: "Evaluation", model: str) -> None:
+def _show_cost(evaluation: "Evaluation", model: str, cache: Path) -> None:
     from streamer.llm.cost import Cost, money
 
-    costs = evaluation.costs()
+    costs, assumptions = asyncio.run(evaluation.costs(cache))
     prices = [cost.price for cost in costs.values() if cost.price is not None]
     calls, tokens, _ = zip(*costs.values(), strict=True)
     grid = Grid("policy", "calls, at most", "prompt tokens, about", "price, about", box=None)
@@ -113,7 +115,7 @@ def _show_cost(evaluation: "Evaluation", model: str) -> None:
         grid.add_row(printable(name), f"{cost.calls:,}", f"{cost.prompt_tokens:,}", price)
     stdout.print(f"A sample prompt for {model}:\n\n{evaluation.sample_prompt()}\n", soft_wrap=True)
     stdout.print(grid)
-    stdout.print(f"Tokens are estimated at {BYTES_PER_TOKEN} bytes each. Cached answers cost nothing.")
+    stdout.print(f"Cached answers are not counted. {assumptions}", soft_wrap=True)
 
 
 def _show(report: dict[str, Any], out: Path) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,14 +21,19 @@ Command = Callable[..., None]
 class FileOptions:
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=COLUMN", help="Read a field from a column, by its name or number. Repeatable."),
+        typer.Option(metavar="FIELD=COLUMN", help="Read a field from a column, by name, number or path. Repeatable."),
     ] = None
     label_value: Annotated[
         list[str] | None,
         typer.Option(metavar="VALUE=LABEL", help="Such as Good=relevant or 0=irrelevant. Repeatable."),
     ] = None
     date_format: Annotated[str | None, typer.Option(help="How labeled_at is written, such as %d/%m/%Y.")] = None
-    encoding: Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")] = Layout.encoding
+    encoding: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[FILE=]ENCODING", help="Of one text file or of all, such as cp1252.", show_default=Layout.encoding
+        ),
+    ] = None
     sheet: Annotated[str | None, typer.Option(help="Of a workbook that has several.")] = None
 
     def layout(self, settings: Settings) -> Layout:
@@ -37,7 +43,21 @@ class FileOptions:
                 raise Stop(f"--label-value: '{value}' is given two meanings.")
             label_values[value] = meanings[0]
         columns = _mapping("--column", self.column)
-        return Layout(columns, label_values, self.date_format, self.encoding, self.sheet, settings.scale)
+        encodings = self._encodings()
+        shared = encodings.pop(None, Layout.encoding)
+        own = {path: encoding for path, encoding in encodings.items() if path}
+        return Layout(columns, label_values, self.date_format, shared, self.sheet, settings.scale, own)
+
+    def _encodings(self) -> dict[Path | None, str]:
+        """Return the encoding of each file that has its own, and under None that of the others."""
+        encodings: dict[Path | None, str] = {}
+        for name, _, encoding in (given.rpartition("=") for given in self.encoding or ()):
+            path = Path(name).expanduser().resolve() if name else None
+            if path and not path.exists():
+                raise Stop(f"--encoding: there is no file '{name}'. Write FILE=ENCODING.")
+            if encodings.setdefault(path, encoding) != encoding:
+                raise Stop("--encoding: give it only once, or once for each file, as FILE=ENCODING.")
+        return encodings
 
     def as_arguments(self) -> list[str]:
         """Return the options that were given, as another command would take them."""

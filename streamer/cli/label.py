@@ -12,14 +12,16 @@ from streamer.cli.student_lines import student_lines
 from streamer.errors import Stop, counted
 from streamer.records.pairs import LABELS
 
+_MOST_FAILED = 0.1
+
 
 @takes_file_options()
 def label(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Queries and their ads.")],
+    file: Annotated[Path, typer.Argument(exists=True, help="Queries and their ads.")],
     out: TableOut,
     labels: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="Pairs that experts have judged, to learn from. Repeatable."),
+        typer.Option(exists=True, help="Pairs that experts have judged, to learn from. Repeatable."),
     ] = None,
     cache: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Where answers are kept.", show_default="beside OUT")
@@ -39,12 +41,17 @@ def label(
     warn(summary.notes)
     if summary.cost:
         stdout.print(f"{counted(summary.rows.total(), 'row')} would take at most {summary.cost}.", soft_wrap=True)
+        if summary.cost.calls:
+            stdout.print(summary.assumptions, soft_wrap=True)
         return
     counts = ", ".join(f"{summary.rows[label]:,} {label}" for label in LABELS)
     stdout.print(f"Wrote {out}: {counts}. This run made {summary.bill}.", soft_wrap=True)
     for name, text in student_lines(summary.student) if summary.student else ():
         stdout.print(f"{name.capitalize()}: {text}.", soft_wrap=True)
     if failed := summary.rows["failed"]:
-        if failed == summary.rows.total():
+        total = summary.rows.total()
+        if failed == total:
             raise Stop(f"no row got a label. Each has its reason in {out}.")
-        warn([f"{counted(failed, 'row')} got no label. The last column says why."])
+        if failed > _MOST_FAILED * total:
+            raise Stop(f"{failed:,} of {total:,} rows got no label. The error column of {out} says why.")
+        warn([f"{counted(failed, 'row')} got no label. The error column says why."])

@@ -2,7 +2,7 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.table import Column
@@ -14,23 +14,27 @@ from streamer.errors import counted
 from streamer.records.period import Period
 
 _MOST_PRINTED = 200
+_MARKS = {"point": ".", "comma": ",", None: ""}
 
 
 @takes_file_options()
 def measure(
     file: Annotated[
         Path | None,
-        typer.Argument(exists=True, dir_okay=False, help="The output of `label`.", show_default="labeled-events"),
+        typer.Argument(exists=True, help="The output of `label`.", show_default="labeled-events"),
     ] = None,
     audit: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="Experts' labels for a random sample of its rows. Repeatable."),
+        typer.Option(exists=True, help="Experts' labels for a random sample of its rows. Repeatable."),
     ] = None,
     by: Annotated[
         str | None, typer.Option(help="A column, or a path in metadata. A date's may end in :day, :week or :month.")
     ] = None,
     weight: Annotated[
         str | None, typer.Option(help="Such as impressions or spend: a column, or a path in metadata.")
+    ] = None,
+    decimal_mark: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="For weights such as 1.234, if nothing else settles them.")
     ] = None,
     compare: Annotated[tuple[str, str] | None, typer.Option(metavar="A B", help="Two segments of --by.")] = None,
     draw: Annotated[
@@ -60,7 +64,9 @@ def measure(
     from streamer.measuring.from_file import LabelledFile
     from streamer.measuring.population import Question
 
-    question = Question(by, weight, compare, file_options.date_format)
+    question = Question(by, weight, compare, file_options.date_format, _MARKS[decimal_mark])
+    if out and not draw:
+        page.check_page(out)
     layout = file_options.layout(settings)
     if file and draw and out:
         rows = counted(LabelledFile(settings, file, layout, question).draw(draw, out, seed), "row")

@@ -8,21 +8,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from more_itertools import consume
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from streamer.cli.common import Config, print_bytes, printable, start, stderr, warn
 from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, Unlabelled
-from streamer.files.judged import Disputes
-from streamer.files.table import REVIEW_COLUMN, Table
+from streamer.files.escapes import REVIEW_COLUMN
+from streamer.files.judged import Disputes, outvoted, outvoted_notes, pair_key
+from streamer.files.table import Table
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.parsing import encode
 
 if TYPE_CHECKING:
     from streamer.operations.send import Sent
 
-File = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
+File = Annotated[Path, typer.Argument(exists=True)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the records as JSON Lines, and send nothing.")]
 
 
@@ -33,6 +35,8 @@ def events(file: File, *, file_options: FileOptions, dry_run: DryRun = False, co
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
     table = Table(file, file_options.layout(settings))
+    table.check()
+    consume(table.batches())  # A fault near the end must stop us before the first event is paid for.
     counts: Counter[str] = Counter()
     found = (event for _, event in _good_rows(Event, table, counts, dry_run))
     if dry_run:
@@ -66,10 +70,14 @@ def labels(
     table = Table(file, file_options.layout(settings))
     counts: Counter[str] = Counter()
     disputes = Disputes()
+    read = list(_good_rows(ExpertLabel, table, counts, dry_run))
+    keys = [(label.event_id, pair_key(label)) for _, label in read]
+    lost = outvoted([label for _, label in read], keys, settings.labels.resolve, settings.scale)
     found = []
-    for line, label in _good_rows(ExpertLabel, table, counts, dry_run):
-        disputes.add(label.event_id, label)
-        found.append((line, ExpertLabel(**dict(label) | {"query": None, "ad": None}) if id_only else label))
+    for place, (line, label) in enumerate(read):
+        if place not in lost:
+            disputes.add(label.event_id, label)
+            found.append((line, ExpertLabel(**dict(label) | {"query": None, "ad": None}) if id_only else label))
     if dry_run:
         for _, label in found:
             print_bytes(encode(label))
@@ -83,7 +91,7 @@ def labels(
         with stderr.status("Sending"):
             sent = send_labels(store_for(settings), settings.scale, rows, restore=restore)
         _report_labels(sent, table)
-    warn(disputes.notes(settings.labels.resolve))
+    warn(outvoted_notes(table, lost) + disputes.notes(settings.labels.resolve))
     _report_rows(counts, table)
 
 
@@ -91,12 +99,12 @@ def _good_rows(kind: type[Input], table: Table, counts: Counter[str], quiet: boo
     """Yield each good row's line and record. It prints the bad rows, and counts all as `good`, `bad` or `blank`."""
     columns = TextColumn("Reading"), BarColumn(), TextColumn("{task.completed:,.0f} rows"), TimeElapsedColumn()
     with Progress(*columns, console=stderr, transient=True, disable=quiet or not stderr.is_terminal) as bar:
-        for line, record in bar.track(table.records(kind), total=table.estimate_rows()):
+        for line, record in bar.track(table.records(kind), total=table.saved.estimate_rows()):
             if isinstance(record, Unlabelled) and (table.is_review_sheet or table.layout.has_judges):
                 counts["blank"] += 1
             elif isinstance(record, Reject):
                 counts["bad"] += 1
-                stderr.print(printable(f"{table.path}:{line}: {record}"))
+                stderr.print(printable(f"{table.saved.place(line)}: {record}"))
             else:
                 counts["good"] += 1
                 yield line, record
@@ -105,7 +113,7 @@ def _good_rows(kind: type[Input], table: Table, counts: Counter[str], quiet: boo
 def _requested_ms(sheet: Table) -> dict[int, int]:
     """Return when each line's review was requested. A time that a spreadsheet has rewritten is left out."""
     times = {}
-    for raw in sheet.raw_rows(labelled=True):
+    for raw in sheet.saved.rows():
         with suppress(ValueError):
             moment = datetime.fromisoformat(str(raw.cells.get(REVIEW_COLUMN)))
             if moment.tzinfo is UTC:

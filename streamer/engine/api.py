@@ -4,7 +4,9 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -16,9 +18,10 @@ from streamer.engine.account import Account
 from streamer.engine.local import LocalEngine, event_for
 from streamer.engine.results import Result, as_repeat, result_of
 from streamer.errors import Reject, Stop
-from streamer.files.cells import RecordMaker, UnknownLabel, field_value, pair_of
-from streamer.files.layout import Layout, missing_fields
-from streamer.files.rows import is_filled
+from streamer.files.cells import RecordMaker, UnknownLabel, pair_of
+from streamer.files.fields import FieldReader, Fields
+from streamer.files.judged import outvoted, pair_key
+from streamer.files.layout import IGNORE, Layout, missing_fields
 from streamer.learning.judged import standing_rows
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS, Pair
@@ -27,6 +30,7 @@ from streamer.student.savings import Savings
 
 Rows = Iterable[Mapping[str, Any]]
 T = TypeVar("T")
+_LAYOUT = Layout({IGNORE: ["metadata"]})  # It may hold any Python object, and no label depends on it.
 
 
 class Engine:
@@ -53,6 +57,7 @@ class Engine:
                 logger_factory=structlog.stdlib.LoggerFactory(),
             )
         account = Account(self._settings, Path(cache) if cache else None)
+        self._account = account
         embedder = make_embedder(self._settings.embedder)
         self._engine = LocalEngine(self._settings, embedder, account.caller(self._settings), account.db)
         # The engine has its own event loop, since the caller's thread may be running one already, as a notebook's is.
@@ -64,22 +69,32 @@ class Engine:
 
     def learn(self, rows: Rows) -> None:
         """Learn from rows that have a `label`. Where a pair has several labels, `labels.resolve` chooses one."""
-        layout = Layout(scale=self._settings.scale)
-        labels = []
-        given = [_fields(row, layout) for row in _mappings(rows, layout, labelled=True)]
-        maker = RecordMaker(layout, lambda: (fields.get("label") for fields in given), from_spreadsheet=False)
-        for number, fields in enumerate(given):
+        layout = replace(_LAYOUT, scale=self._settings.scale)
+        reader = FieldReader(layout, "a row")
+        mappings = _mappings(rows, layout, labelled=True)
+
+        def values(field: str) -> Iterator[object]:
+            for row in mappings:
+                with suppress(Reject):
+                    yield _fields(reader, row).values.get(field)
+
+        maker = RecordMaker(layout, values)
+        labels: list[ExpertLabel] = []
+        for number, row in enumerate(mappings):
             try:
-                labels.append(maker.make(ExpertLabel, fields))
+                labels += (maker.make(ExpertLabel, fields) for fields in _fields(reader, row).per_judge())
             except Reject as error:
                 known = " or ".join(map(repr, dict.fromkeys((*layout.scale.grades, *LABELS))))
                 advice = f"label: it must be {known}" if isinstance(error, UnknownLabel) else error
                 raise Stop(f"nothing was learned, because of row {number}: {advice}") from None
+        lost = outvoted(labels, list(map(pair_key, labels)), self._settings.labels.resolve, layout.scale)
+        labels = [label for place, label in enumerate(labels) if place not in lost]
         self._run(partial(self._engine.learn, standing_rows(labels, "learn")))
 
     def label(self, rows: Rows) -> list[Result]:
         """Return a result for each row, in order. A row that fails has its reason in `error`."""
-        parsed = [_pair(row) for row in _mappings(rows, Layout())]
+        reader = FieldReader(_LAYOUT, "a row")
+        parsed = [_pair(reader, row) for row in _mappings(rows, _LAYOUT)]
         events = [event_for(pair) for pair in parsed if isinstance(pair, Pair)]
         outcomes = iter(self._run(partial(self._engine.decide, events)))
         seen = set()
@@ -117,7 +132,8 @@ class Engine:
             raise Stop("this Engine is closed. Make a new one.")
         future = asyncio.run_coroutine_threadsafe(in_turn(), self._loop)
         try:
-            return future.result()
+            with self._account.explaining():
+                return future.result()
         finally:
             future.cancel()  # After an interrupt, this stops the calls that nobody is waiting for.
 
@@ -134,15 +150,14 @@ def _mappings(rows: Any, layout: Layout, *, labelled: bool = False) -> Rows:
     return listed
 
 
-def _fields(row: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
-    sources = layout.sources(list(row))
-    filled = {name: [row[column] for column in columns if is_filled(row[column])] for name, columns in sources.items()}
-    return {name: field_value(name, values) for name, values in filled.items() if values and name != "metadata"}
+def _fields(reader: FieldReader, row: Mapping[str, Any]) -> Fields:
+    return reader.read(reader.trusting(row))
 
 
-def _pair(row: Mapping[str, Any]) -> Pair | Reject:
+def _pair(reader: FieldReader, row: Mapping[str, Any]) -> Pair | Reject:
     try:
-        return pair_of(_fields(row, Layout()))
+        fields = _fields(reader, row)
+        return Reject("passed_over", "a total") if fields.is_group else pair_of(fields.values)
     except Reject as error:
         return error
 

@@ -25,6 +25,7 @@ CREATE TABLE IF NOT EXISTS results_v2 (
 CREATE TEMP TABLE pairs (
     number INTEGER PRIMARY KEY, hash TEXT UNIQUE, line INTEGER, query TEXT, ad TEXT, row_count INTEGER);
 """
+_SHARE_TO_ADOPT = 0.9
 _JOINED = "FROM pairs LEFT JOIN results_v2 ON model = ? AND pair_hash = hash"
 
 
@@ -78,6 +79,7 @@ class Results:
         self._order = "hash" if settings.trains_student else "number"
         # A student's labels depend on the pairs before them, so a job that has one always starts from its first pair.
         self._resumes = not settings.trains_student
+        self.are_adopted = False  # Whether they are those of an earlier release's student, which keep no promise.
         labels = [str((one.pair, one.label, one.grade, one.reason, one.source)) for one in judged]
         deciding = settings if keeps_threshold(settings) else settings.changed(calibration={"threshold": 0.5})
         self._key = digest(Keys(deciding, generation).results, *labels)
@@ -98,13 +100,19 @@ class Results:
         with self._db:
             self._db.execute("BEGIN")
             self._db.executemany(insert, ((pair.hash, line, pair.query, pair.ad) for line, pair in pairs))
-        if not self._resumes and self._is_finished_under(self._adopted_key):
-            # Doing it again in today's order would pay for other calls.
+        if self._adopted_key != self._key and self._is_mostly_under(self._adopted_key):
+            # Doing it again in today's order would pay for pairs that the earlier release's student had labelled.
             self._key = self._adopted_key
             self._resumes = True
+            self.are_adopted = True
 
-    def _is_finished_under(self, key: str) -> bool:
-        return not self._db.execute(f"SELECT 1 {_JOINED} WHERE is_final IS NOT 1", [key]).fetchone()
+    def _is_mostly_under(self, key: str) -> bool:
+        """Return whether a key has results for so many of the pairs that asking about the rest is the cheaper way."""
+        (share,) = self._db.execute(f"SELECT avg(is_final IS 1) {_JOINED}", [key]).fetchone()
+        return bool(share and share >= _SHARE_TO_ADOPT)
+
+    def is_finished(self) -> bool:
+        return not self._db.execute(f"SELECT 1 {_JOINED} WHERE is_final IS NOT 1", [self._key]).fetchone()
 
     def pairs_by_rows(self) -> dict[int, int]:
         """Return how many pairs fill one row, how many two, and so on."""

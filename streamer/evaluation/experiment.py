@@ -27,6 +27,7 @@ from streamer.settings.sections import PolicyName
 
 POLICIES = ("none", "static", "random", "bm25", "knn", "knn-ordered", "epr-knn", "epr-llm", "q-learning", "bandit")
 NEED_TRIALS = ("epr-llm", "q-learning")
+LEARN_FROM_ANSWERS = ("bandit", *NEED_TRIALS)
 _TRIALS_PER_REFIT = 20
 
 
@@ -71,12 +72,15 @@ class Contender:
         rehearsals = min(len(own.pool), self.settings.rehearsal_calls) * split.rehearsed
         return rehearsals + len(own.trials) * own.epochs + len(own.test)
 
-    def cost(self, splits: Sequence[Split]) -> Cost:
+    def cost(self, splits: Sequence[Split], calls: int, reply_tokens: float | None) -> Cost:
+        judged = [case.judged for case in splits[0].pool]
+        return estimate(self.settings, [case.event.pair for case in splits[0].test], judged, calls, reply_tokens)
+
+    def most_calls(self, splits: Sequence[Split]) -> int:
         calls = sum(self.decisions(split) + len(split.trials) * (self.policy == "epr-llm") for split in splits)
         if self.policy == "none":  # a pair's prompt is the same in every fold
             calls = min(calls, len(splits[0].known) + len(splits[0].test))
-        judged = [case.judged for case in splits[0].pool]
-        return estimate(self.settings, [case.event.pair for case in splits[0].test], judged, calls)
+        return calls
 
 
 async def run(

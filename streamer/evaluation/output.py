@@ -15,6 +15,7 @@ from streamer.evaluation.cases import Case
 from streamer.evaluation.experiment import Run
 from streamer.evaluation.page import render
 from streamer.files.columns import Columns
+from streamer.files.escapes import exact
 from streamer.files.writing import write_table
 from streamer.settings import Settings
 from streamer.settings.sections import PolicyName
@@ -54,7 +55,7 @@ def write_pairs(out: Path, test: Sequence[Case], runs: Mapping[str, Run]) -> Non
             }
             if said and said.grade:
                 rows[-1] |= {"expert_grade": case.grade, f"{name}_grade": said.grade}
-    write_table(out / "pairs.csv", Columns({name: set() for row in rows for name in row}), rows)
+    write_table(out / "pairs.csv", Columns({name: set() for row in rows for name in row}), map(exact, rows))
 
 
 def write_settings(out: Path, settings: Settings, verdict: Mapping[str, Any]) -> None:

@@ -1,31 +1,31 @@
 """The columns of a table that is to be written, and its cells as text."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
-from pathlib import Path
 from typing import Any
 
 import pydantic_core
 
 from streamer.files.rows import heading_of
+from streamer.records.damage import has_bad_bytes, repaired
 
-_UNDECODED = re.compile("[\ud800-\udfff]")
+
+class LongInteger(int):
+    """The kind of an integer that fits in 64 bits, but not in a float."""
 
 
 @dataclass
 class Columns:
     kinds: dict[str, set[type]] = field(default_factory=dict)  # of each column's values, in order
-    parquet: Path | None = None  # the file that they came from, if it states their types
+    arrow_types: Mapping[str, Any] = field(default_factory=dict)  # of those that came from Parquet
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what a workbook offers in a column's cells
 
     def note(self, cells: Mapping[str, Any]) -> None:
         for name, value in cells.items():
             kinds = self.kinds.setdefault(name, set())
             if value is not None:
-                is_odd = getattr(value, "tzinfo", None) or (isinstance(value, int) and abs(value) >= 2**63)
-                kinds.add(str if is_odd else type(value))
+                kinds.add(_kind_of(value))
 
     @property
     def headings(self) -> list[str]:
@@ -40,13 +40,22 @@ class Columns:
         ]
 
 
+def _kind_of(value: object) -> type:
+    """A value that no typed column holds whole counts as text."""
+    if isinstance(value, str) or getattr(value, "tzinfo", None):
+        return str
+    if isinstance(value, int) and abs(value) > 2**53:
+        return LongInteger if abs(value) < 2**63 else str
+    return type(value)
+
+
 def cell_text(value: object) -> str:
     if value is None or isinstance(value, str):
-        return _UNDECODED.sub("\ufffd", value or "")
+        return str(repaired(value)) if has_bad_bytes(value) else value or ""
     if isinstance(value, dict | list | bytes):
         return as_json(value).decode()
     return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
 def as_json(value: object) -> bytes:
-    return pydantic_core.to_json(value, bytes_mode="base64", inf_nan_mode="null")
+    return pydantic_core.to_json(repaired(value), bytes_mode="base64", inf_nan_mode="null")

@@ -1,15 +1,18 @@
 """Reads a file of experts' labels, and notices where its judges differ."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from itertools import count
 
 from streamer.errors import Stop, counted
 from streamer.files.table import Table
 from streamer.records.events import ExpertLabel
-from streamer.records.judges import Resolve
+from streamer.records.judges import Resolve, resolve
+from streamer.records.scale import Scale
 
 
-def read_labels(table: Table) -> tuple[list[ExpertLabel], list[str]]:
-    """Return a file's labels in its order, and notes on what was passed over. Raises Stop if it has no label."""
+def read_labels(table: Table, rule: Resolve) -> tuple[list[ExpertLabel], list[str]]:
+    """Return a file's labels in its order, and notes on what was passed over. Raise Stop if it has no label."""
     unlabelled = count()
     labels = list(table.all(ExpertLabel, lambda: next(unlabelled)))
     if not labels:
@@ -17,7 +20,37 @@ def read_labels(table: Table) -> tuple[list[ExpertLabel], list[str]]:
     notes = table.notes
     if passed := next(unlabelled):
         notes.append(f"{table.path}: passed over {counted(passed, 'row')} with no label.")
-    return labels, notes
+    lost = outvoted(labels, list(map(pair_key, labels)), rule, table.layout.scale)
+    return [label for place, label in enumerate(labels) if place not in lost], notes + outvoted_notes(table, lost)
+
+
+def pair_key(label: ExpertLabel) -> str:
+    return label.pair.hash if label.pair else label.event_id
+
+
+def outvoted(labels: Sequence[ExpertLabel], keys: Sequence[Hashable], rule: Resolve, scale: Scale) -> set[int]:
+    """Return the places of one file's rows that lose a vote. Rows with the same key are about the same pair.
+
+    Rows with no source and no date cannot be told to be corrections, so each is a judge's vote. Once the losers are
+    left out, the last row holds the result, as if it had corrected the others.
+    """
+    ballots: dict[Hashable, list[int]] = defaultdict(list)
+    for place, (label, key) in enumerate(zip(labels, keys, strict=True)):
+        if not label.label:
+            ballots.pop(key, None)  # A retraction voids the votes before it.
+        elif not label.source and not label.labeled_at:
+            ballots[key].append(place)
+    lost = set()
+    for places in (places for places in ballots.values() if len(places) > 1):
+        result = resolve([labels[at] for at in places], rule, scale)
+        lost |= {
+            at for at in places if labels[at].label != result.label or result.grade not in (None, labels[at].grade)
+        }
+    return lost
+
+
+def outvoted_notes(table: Table, lost: set[int]) -> list[str]:
+    return [f"{table.path}: {counted(len(lost), 'row')} lost a vote among rows of the same pair."] if lost else []
 
 
 class Disputes:

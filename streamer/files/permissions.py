@@ -1,6 +1,7 @@
 """Keeps users' text from other users of the machine."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,9 +35,8 @@ def _shut_out_others(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which then takes the place of `path` and keeps its permissions."""
     target = path.resolve()
-    unfinished = target.with_name(f".{target.name}.partial")
+    unfinished = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")  # Two runs may write at once.
     try:
-        unfinished.unlink(missing_ok=True)
         unfinished.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield unfinished
         if target.exists():

@@ -1,16 +1,11 @@
-"""What every format's reader gives: numbered rows of named cells, just as they were saved."""
+"""What every format's reader gives: batches of numbered rows, with their cells just as they were saved."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import median_low
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from streamer.errors import Reject
-from streamer.files.layout import Layout
-
-LINES_ABOVE_HEADER = 20
-_BYTES_NOT_DECODED = re.compile("[\udc80-\udcff]")
 
 
 class RawRow(NamedTuple):
@@ -20,14 +15,70 @@ class RawRow(NamedTuple):
     unplaced: str = ""  # the text of a bad row that fits no column
 
 
+class Batch(Protocol):
+    """Some rows, none of them empty. Taking a column is much quicker than taking the rows."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def headings(self) -> Sequence[str]: ...
+
+    @property
+    def lines(self) -> Sequence[int]: ...
+
+    @property
+    def bad_rows(self) -> Sequence[RawRow]: ...
+
+    @property
+    def may_have_bad_bytes(self) -> bool: ...
+
+    def rows(self, places: Sequence[int] | None = None) -> Sequence[RawRow]:
+        """Return the rows at these places in the batch, or all of them."""
+
+    def column(self, heading: str) -> Any:
+        """Return a list of cells, or an Arrow array of texts."""
+
+
+@dataclass(frozen=True)
+class RowBatch:
+    headings: Sequence[str]
+    _rows: Sequence[RawRow]
+    may_have_bad_bytes: bool = False
+
+    @classmethod
+    def of(cls, headings: Sequence[str], rows: Iterable[RawRow], *, may_have_bad_bytes: bool = False) -> "RowBatch":
+        """Leave out the empty rows."""
+        filled = [row for row in rows if row.problem or any(map(is_filled, row.cells.values()))]
+        return cls(headings, filled, may_have_bad_bytes)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def lines(self) -> list[int]:
+        return [row.line for row in self._rows]
+
+    @property
+    def bad_rows(self) -> list[RawRow]:
+        return [row for row in self._rows if row.problem]
+
+    def rows(self, places: Sequence[int] | None = None) -> Sequence[RawRow]:
+        return self._rows if places is None else [self._rows[place] for place in places]
+
+    def column(self, heading: str) -> list[Any]:
+        return [row.cells.get(heading) for row in self._rows]
+
+
+def as_list(column: Any) -> list[Any]:
+    cells: list[Any] = column if isinstance(column, list) else column.to_pylist()
+    return cells
+
+
 def is_filled(value: object) -> bool:
-    return bool(value.strip()) if isinstance(value, str) else value is not None and value == value  # NaN
-
-
-def undecoded(texts: Iterable[str]) -> Reject | None:
-    if not (text := "".join(texts)).isascii() and _BYTES_NOT_DECODED.search(text):
-        return Reject("invalid", "the text is in another encoding; give it with --encoding, such as cp1252")
-    return None
+    if isinstance(value, str):
+        return bool(value.strip())
+    is_nan = isinstance(value, float) and value != value
+    return not (value is None or is_nan or (isinstance(value, list) and not value))
 
 
 def distinct_names(headings: Iterable[str]) -> list[str]:
@@ -42,14 +93,3 @@ def distinct_names(headings: Iterable[str]) -> list[str]:
 
 def heading_of(name: str) -> str:
     return name.rstrip("\0")
-
-
-def header_place(lines: Sequence[Sequence[object]], layout: Layout) -> int | None:
-    return next((place for place, cells in enumerate(lines) if layout.is_header(cells)), None)
-
-
-def first_full_line(lines: Sequence[Sequence[object]]) -> int:
-    """The likeliest start of a table whose header we do not know: the first line with as many cells as most."""
-    widths = [sum(map(is_filled, cells)) for cells in lines]
-    usual = median_low([width for width in widths if width > 1] or [1])
-    return next((place for place, width in enumerate(widths) if width >= usual), 0)

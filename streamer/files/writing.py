@@ -1,38 +1,85 @@
-"""Writes a table in the format that its name's suffix stands for."""
+"""Writes a table in the format that its name's suffix stands for, and checks beforehand that it can."""
 
 import csv
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import errno
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from streamer.errors import Stop
 from streamer.files.columns import Columns, as_json, cell_text
+from streamer.files.escapes import escaped
+from streamer.files.layout import OWN_PREFIX, Layout
+from streamer.files.parts import MAX_COLUMNS
 from streamer.files.permissions import replacing
+from streamer.files.saved import SavedTable
 
-OWN_PREFIX = "streamer_"  # for a column of ours whose name the file has taken
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".json", ".parquet")
 _EXCEL_ROWS = 1_048_575
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_HARMLESS = re.compile(r"\s*([+-]?[\d.,]+([eE][+-]?\d+)?%?|-+)\s*")
 
 
-def check_writable(path: Path, rows: int = 0) -> None:
-    """So that a job is refused before it is paid for."""
+def check_out(path: Path, replaces: Collection[str] = (), *, exactly: bool = False) -> None:
+    """Raise Stop if a table must not be written there.
+
+    It may replace only an earlier output: a table with the columns `replaces`, and with `exactly` no others.
+    """
     if path.suffix.lower() not in _SUFFIXES:
         raise Stop(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}.")
+    if not path.exists() or not path.stat().st_size:
+        return
+    if not replaces:
+        raise Stop(f"{path} exists, and may hold answers that have not been sent. Choose another --out.")
+    with suppress(Stop):
+        head = SavedTable(path, Layout()).head
+        headings = {heading.replace(OWN_PREFIX, "") for heading in head.headings}
+        is_empty = not headings and not len(head)  # In JSON, an export of no rows has no columns either.
+        if is_empty or (set(replaces) == headings if exactly else set(replaces) <= headings):
+            return
+    raise Stop(f"{path} exists, and is no earlier output of this command. Choose another --out, or delete it.")
+
+
+def check_folder(path: Path) -> None:
+    """Raise Stop if no file can be made beside this one."""
+    with explaining(path), tempfile.TemporaryFile(dir=path.resolve().parent) as trial:
+        trial.write(b"trial")
+
+
+def check_size(path: Path, rows: int, columns: int) -> None:
     if path.suffix.lower() == ".xlsx" and rows > _EXCEL_ROWS:
         raise Stop(f"{path}: Excel holds {_EXCEL_ROWS:,} rows, and there are {rows:,}. Write .csv or .parquet.")
+    if columns > MAX_COLUMNS:
+        raise Stop(f"{path} would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Remove some.")
+
+
+def cell_checker(path: Path) -> Callable[[object], object] | None:
+    """Return a function that raises Stop for a value that this format cannot hold, or None if it holds any."""
+    if path.suffix.lower() != ".xlsx":
+        return None
+    from streamer.files.xlsx_writer import stored_text
+
+    return stored_text
+
+
+@contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    """Turn a failure to write this file into a Stop."""
+    try:
+        yield
+    except OSError as error:
+        advice = {
+            errno.ENOENT: "Create its folder, or choose another --out",
+            errno.ENOSPC: "Free some space, and run this again",
+        }.get(error.errno or 0, "Choose another --out. If a spreadsheet has the file open, close that")
+        raise Stop(f"cannot write {path} ({error.strerror or error}). {advice}.") from None
 
 
 def write_table(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> None:
     """The file appears only once it is whole."""
-    try:
-        with replacing(path) as unfinished:
-            _write(unfinished, path.suffix.lower(), columns, _within_limit(path, rows))
-    except OSError as error:
-        raise Stop(f"cannot write {path} ({error.strerror}). If a spreadsheet has it open, close that.") from None
+    with explaining(path), replacing(path) as unfinished:
+        _write(unfinished, path.suffix.lower(), columns, _within_limit(path, rows))
 
 
 def _write(path: Path, suffix: str, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -42,9 +89,9 @@ def _write(path: Path, suffix: str, columns: Columns, rows: Iterable[Mapping[str
 
         write_parquet(path, columns, in_order)
     elif suffix == ".xlsx":
-        from streamer.files.excel import write_excel
+        from streamer.files.xlsx_writer import write_xlsx
 
-        write_excel(path, columns, in_order)
+        write_xlsx(path, columns, in_order)
     elif suffix in (".csv", ".tsv"):
         _write_delimited(path, columns, in_order, "," if suffix == ".csv" else "\t")
     else:
@@ -54,24 +101,14 @@ def _write(path: Path, suffix: str, columns: Columns, rows: Iterable[Mapping[str
 def _within_limit(path: Path, rows: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
     for number, row in enumerate(rows, 1):
         if number == _EXCEL_ROWS + 1:
-            check_writable(path, number)
+            check_size(path, number, len(row))
         yield row
 
 
 def _write_delimited(path: Path, columns: Columns, rows: Iterable[Sequence[Any]], separator: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows(map(_inert, row) for row in chain([columns.headings], rows))
-
-
-def _inert(value: object) -> str:
-    """An apostrophe makes a spreadsheet take as text what it would have run as a formula."""
-    text = cell_text(value)
-    return "'" + text if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
-
-
-def without_guard(text: str) -> str:
-    """Takes off the apostrophe that `_inert` puts on."""
-    return text[1:] if text.startswith("'") and _inert(text[1:]) == text else text
+        texts = ([escaped(cell_text(value), formulas=True) for value in row] for row in chain([columns.headings], rows))
+        csv.writer(file, delimiter=separator).writerows(texts)
 
 
 def _write_json(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]], *, as_array: bool) -> None:
@@ -79,6 +116,6 @@ def _write_json(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]],
     with path.open("wb") as file:
         file.write(b"[\n" * as_array)
         for number, row in enumerate(rows):
-            fields = {keys[name]: cell_text(value) if isinstance(value, str) else value for name, value in row.items()}
+            fields = {keys[name]: value for name, value in row.items()}
             file.write((b",\n" if as_array else b"\n") * bool(number) + as_json(fields))
         file.write(b"\n]\n" if as_array else b"\n")

@@ -1,7 +1,6 @@
 """Scores policies, and another configuration, on judged pairs, and writes the report."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import aclosing
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -13,12 +12,13 @@ from streamer.engine.account import Account, OnBilledProgress
 from streamer.engine.process import tune_process
 from streamer.errors import Stop
 from streamer.evaluation.cases import Split
-from streamer.evaluation.experiment import NEED_TRIALS, POLICIES, Contender, Run, run
+from streamer.evaluation.experiment import LEARN_FROM_ANSWERS, NEED_TRIALS, POLICIES, Contender, Run, run
 from streamer.evaluation.output import FILES, keep_earlier, write_pairs, write_report, write_settings
 from streamer.evaluation.report import Report
 from streamer.evaluation.student import StudentTrial
 from streamer.evaluation.verdict import Verdict
-from streamer.llm.cost import Cost, sample_prompts
+from streamer.files.writing import explaining
+from streamer.llm.cost import Cost, assumptions, sample_prompts
 from streamer.settings import Settings, read_tables
 from streamer.student import network
 from streamer.student.failures import Failures
@@ -50,9 +50,21 @@ class Evaluation:
         self._done = count(1)
         self._total = sum(c.decisions(s) for c in self._contenders + self._other("knn") for s in self._splits)
 
-    def costs(self) -> dict[str, Cost]:
-        contenders = [*self._contenders, *self._other(self._contenders[-1].name)]
-        return {contender.name: contender.cost(self._splits) for contender in contenders}
+    async def costs(self, cache: Path) -> tuple[dict[str, Cost], str]:
+        """Return the most that each policy can cost, given the answers that are cached, and what that assumes."""
+        costs = {}
+        async with Account(self._settings, cache if cache.exists() else None) as account:
+            for contender in [*self._contenders, *self._other(self._contenders[-1].name)]:
+                settings = contender.settings
+                calls = contender.most_calls(self._splits)
+                if account.has_answers():
+                    caller = account.counting_caller(settings, is_learning=contender.policy in LEARN_FROM_ANSWERS)
+                    for split in self._splits:
+                        await run(contender, split, self._embedder(settings.embedder), caller)
+                    calls = caller.calls
+                costs[contender.name] = contender.cost(self._splits, calls, account.reply_tokens(settings))
+            total = sum(cost.calls for cost in costs.values())
+            return costs, assumptions(self._settings, total, account.reply_tokens(self._settings))
 
     def sample_prompt(self) -> str:
         judged = [case.judged for case in self._splits[0].pool]
@@ -60,7 +72,7 @@ class Evaluation:
 
     async def write(self, out: Path, cache: Path, on_progress: OnBilledProgress) -> dict[str, Any]:
         """Return the report, with this run's `bill`, and the folder that an `earlier` report was copied to."""
-        async with aclosing(Account(self._settings, cache)) as account:
+        async with Account(self._settings, cache) as account:
             runs = {contender.name: await self._run(contender, account, on_progress) for contender in self._contenders}
             verdict, comparison = Verdict(self._test, runs, self._settings), None
             for other in self._other(verdict.policy):
@@ -69,10 +81,11 @@ class Evaluation:
             student = self._student_curve(runs[verdict.policy], account, on_progress)
         report = Report(self._splits, self._settings).figures(runs)
         report |= {"verdict": verdict.figures(), "comparison": comparison, "student": student}
-        earlier = keep_earlier(out)
-        write_report(out, report)
-        write_pairs(out, self._test, runs)
-        write_settings(out, self._settings, report["verdict"])
+        with explaining(out):
+            earlier = keep_earlier(out)
+            write_report(out, report)
+            write_pairs(out, self._test, runs)
+            write_settings(out, self._settings, report["verdict"])
         return report | {"bill": account.bill(), "earlier": earlier}
 
     def _student_curve(self, run: Run, account: Account, on_progress: OnBilledProgress) -> list[dict[str, float]]:
@@ -111,6 +124,6 @@ class Evaluation:
         return Run.of_all([await run(contender, split, embedder, caller, advance) for split in self._splits])
 
 
-def check_out(out: Path, inputs: Iterable[Path | None]) -> None:
+def check_apart(out: Path, inputs: Iterable[Path | None]) -> None:
     if clash := {path.resolve() for path in inputs if path} & {(out / name).resolve() for name in FILES[:3]}:
         raise Stop(f"the report would take the place of {min(clash)}. Choose another --out.")

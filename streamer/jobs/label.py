@@ -1,12 +1,12 @@
 """Labels a file, with no Kafka: it lists the distinct pairs, decides those that have no result, and writes the rows."""
 
 import asyncio
+import heapq
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,14 @@ from streamer.engine.request import Request
 from streamer.engine.results import ListedPair, Result, Results, has_results, keeps_threshold
 from streamer.errors import Reject, Stop
 from streamer.files.cells import pair_of
-from streamer.files.columns import Columns
 from streamer.files.layout import Layout
 from streamer.files.table import Row, Table, check_named_columns
-from streamer.files.writing import OWN_PREFIX, check_writable, write_table
+from streamer.files.writing import check_folder, check_out
+from streamer.jobs.labelled_output import MARKS, LabelledOutput
 from streamer.learning.judged import Judged, read_judged
 from streamer.learning.updates import generation_of
-from streamer.llm.cost import Cost, estimate
+from streamer.llm.caller import Caller
+from streamer.llm.cost import Cost, assumptions, estimate
 from streamer.records.decisions import Decision
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import JudgedPair, Pair, likelier
@@ -44,6 +45,7 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     bill: str = ""
     cost: Cost | None = None  # of a dry run
+    assumptions: str = ""  # behind that cost
     student: dict[str, Any] | None = None
 
 
@@ -58,9 +60,9 @@ def label_file(
     dry_run: bool = False,
     on_progress: OnBilledProgress = lambda *_: None,
 ) -> Summary:
-    check_writable(out)
-    if out.exists() and any(out.samefile(path) for path in (file, *labels)):
-        raise Stop(f"--out {out} would overwrite an input. Choose another name.")
+    store = cache or out.with_suffix(".answers.sqlite")
+    _check_apart(out, store, [file, *labels])
+    check_out(out, replaces=MARKS)
     table = Table(file, layout, shares_layout=bool(labels))
     judged_tables = [Table(path, layout, shares_layout=True) for path in labels]
     judged, notes = (
@@ -68,39 +70,54 @@ def label_file(
         if judged_tables
         else Judged([], ["With no --labels, the LLM is on its own."])
     )
-    store = cache or out.with_suffix(".answers.sqlite")
+    table.check()
+    check_named_columns([table, *judged_tables])
 
     async def run() -> Summary:
-        async with aclosing(Account(settings, store if store.exists() or not dry_run else None)) as account:
-            # Results are kept under the embedder's fingerprint. With none to look up, a dry run needs no model.
-            embedder = make_embedder(settings.embedder) if not dry_run or has_results(account.db) else None
+        async with Account(settings, store if store.exists() or not dry_run else None) as account:
+            if not dry_run:
+                check_folder(out)  # The store may have just made it.
+            # Results are kept under the embedder's fingerprint. With nothing to look up, a dry run needs no model.
+            needs_embedder = not dry_run or account.has_answers() or has_results(account.db)
+            embedder = make_embedder(settings.embedder) if needs_embedder else None
             job = LabelJob(
                 settings,
-                generation_of(embedder.fingerprint) if embedder else "",
+                embedder,
                 table,
+                LabelledOutput(out, table, settings),
                 judged,
                 account,
                 lambda stage, done, total: on_progress(stage, done, total, account.bill()),
             )
+            job.summary.notes += notes
             job.read()
-            check_writable(out, job.rows)
-            check_named_columns([table, *judged_tables])
             if dry_run or not embedder:
-                cost = job.cost()
-                return Summary(Counter(read=job.rows), notes + job.summary.notes, cost=cost)
-            await job.decide(embedder)
-            job.write(out)
-            return Summary(job.summary.rows, notes + job.summary.notes, account.bill(), student=job.summary.student)
+                await job.price()
+            else:
+                await job.decide(embedder)
+                job.write()
+            return job.summary
 
     return asyncio.run(run())
+
+
+def _check_apart(out: Path, store: Path, inputs: Sequence[Path]) -> None:
+    """Raise Stop if the output or the store would replace an input or each other, or join an input folder."""
+    for option, path in (("--out", out), ("--cache", store)):
+        for given in inputs:
+            if path.resolve().is_relative_to(given.resolve()) or (path.exists() and path.samefile(given)):
+                raise Stop(f"{option} {path} would overwrite an input, or become a part of one. Choose another name.")
+    if out.resolve() == store.resolve():
+        raise Stop(f"--out {out} would overwrite the answers in --cache. Choose another name.")
 
 
 class LabelJob:
     def __init__(
         self,
         settings: Settings,
-        generation: str,
+        embedder: Embedder | None,
         table: Table,
+        output: LabelledOutput,
         judged: Sequence[ExpertLabel],
         account: Account,
         on_progress: OnProgress,
@@ -110,48 +127,82 @@ class LabelJob:
         self._table = table
         self._judged = judged
         self._account = account
-        self._results = Results(account.db, settings, generation, judged)
-        self._columns = Columns(parquet=table.path if table.is_parquet else None)
-        self.rows = 0
+        self._embedder = embedder
+        self._output = output
+        self._results = Results(account.db, settings, generation_of(embedder.fingerprint) if embedder else "", judged)
         self.summary = Summary()
 
     def read(self) -> None:
+        output = self._output
+        expected = self._table.saved.estimate_rows() or 0
+
         def pairs() -> Iterator[tuple[int, Pair]]:
             for row in self._table.rows():
-                self.rows += 1
-                self._columns.note(row.raw.cells)
+                output.note(row)
                 if isinstance(pair := _pair(row), Pair):
                     yield row.raw.line, pair
-                if not self.rows % 1_000:
-                    self._on_progress("reading", self.rows, max(self.rows, expected))
+                if not output.rows % 1_000:
+                    self._on_progress("reading", output.rows, max(output.rows, expected))
 
-        expected = self._table.estimate_rows() or 0
         self._results.add_pairs(pairs())
-        if not self.rows:
+        if not output.rows:
             raise Stop(f"{self._table.path} has no rows.")
         self.summary.notes += self._table.notes
+        if self._results.are_adopted:
+            self.summary.notes.append(
+                "An earlier release's student labelled this file in its own order, so on a sorted file more labels may "
+                "differ than skip.disagreement allows. Lower that a little to label it under the promise."
+            )
 
-    def cost(self) -> Cost:
-        """Return the most that the job can cost. Answers that are already kept will cost nothing."""
+    async def price(self) -> None:
+        """Work out the most that the job can cost, given the answers and results that are kept."""
+        settings = self._settings
         judged = {
             one.pair.hash: JudgedPair(one.pair, one.label, one.grade, one.reason)
             for one in self._judged
             if one.pair and one.label
         }
-        known = judged if self._settings.skip.expert_pairs else {}
-        calls = 0
-        sample: list[Pair] = []
-        for stretch in self._results.stretches(_STRETCH):
-            asked = [one.pair for one in stretch if one.needs_result and one.pair.hash not in known]
-            calls += len(asked)
-            sample += asked[:: 1 + len(asked) // 100]
-        rehearsals = min(len(judged), self._settings.rehearsal_calls) if calls else 0
+        known = judged if settings.skip.expert_pairs else {}
+        stretches = () if self._results.is_finished() else self._results.stretches(_STRETCH)
+        listed = chain.from_iterable(stretches)
+        wanted = (one.pair for one in listed if one.needs_result and one.pair.hash not in known)
+        counter = count()
+        sample = _sample(pair for pair, _ in zip(wanted, counter, strict=False))
+        calls = next(counter)
+        rehearsals = min(len(judged), settings.rehearsal_calls) if calls else 0
+        if calls and self._embedder and self._account.has_answers():
+            rehearsals, uncached = await self._uncached(self._embedder, sample)
+            if len(sample) < calls and uncached < len(sample):
+                self.summary.notes.append(f"The share that is cached was found on a sample of {len(sample):,} pairs.")
+            calls = round(calls * uncached / len(sample))
         if rehearsals:
             self.summary.notes.append(
                 f"{rehearsals:,} of the calls rehearse judged pairs; rehearsal.labels limits those."
             )
-        calls += rehearsals
-        return estimate(self._settings, sample, list(judged.values()), calls)
+        if calls and settings.skip.disagreement:
+            self.summary.notes.append("The student will save some of these calls.")
+        reply_tokens = self._account.reply_tokens(settings)
+        self.summary.rows["read"] = self._output.rows
+        self.summary.cost = estimate(settings, sample, list(judged.values()), calls + rehearsals, reply_tokens)
+        self.summary.assumptions = assumptions(settings, calls + rehearsals, reply_tokens)
+
+    async def _uncached(self, embedder: Embedder, pairs: Sequence[Pair]) -> tuple[int, int]:
+        """Go through the job with no calls. Return how many rehearsals, and how many of these pairs, have no answer."""
+        settings = _without_student(self._settings)
+        caller = self._account.counting_caller(settings, is_learning=settings.selection.policy == "bandit")
+        engine = self._engine(settings, embedder, caller)
+        await engine.learn(self._judged)
+        rehearsals = caller.calls
+        caller.is_learning = False
+        await engine.decide(list(map(event_for, pairs)))
+        return rehearsals, caller.calls - rehearsals
+
+    def _engine(self, settings: Settings, embedder: Embedder, caller: Caller) -> LocalEngine:
+        settings = settings.changed(skip={"cache_seconds": 0})  # Each pair is listed once, so none is a repeat.
+        if not keeps_threshold(self._settings):
+            settings = settings.changed(calibration={"threshold": 0.5})
+        tune_process()
+        return LocalEngine(settings, embedder, caller, self._account.db)
 
     async def decide(self, embedder: Embedder) -> None:
         total = sum(one.needs_result for stretch in self._results.stretches(_STRETCH) for one in stretch)
@@ -159,11 +210,8 @@ class LabelJob:
             return
         self._on_progress("learning", 0, 0)
         done = count(1)
-        settings = self._settings.changed(skip={"cache_seconds": 0})  # Each pair is listed once, so none is a repeat.
-        if not keeps_threshold(settings):
-            settings = settings.changed(calibration={"threshold": 0.5})
-        tune_process()
-        engine = LocalEngine(settings, embedder, self._account.caller(settings), self._account.db)
+        settings = _without_student(self._settings) if self._results.are_adopted else self._settings
+        engine = self._engine(settings, embedder, self._account.caller(settings))
         if engine.student:
             engine.student.on_step = partial(self._on_progress, "training")
         await engine.learn(self._judged, self._on_progress)
@@ -200,33 +248,23 @@ class LabelJob:
                 f"{message[0].upper()}{message[1:]}." for message in engine.student.failures.messages
             )
 
-    def write(self, out: Path) -> None:
-        wanted = ["label", *["grade"] * bool(self._settings.scale), "probability", "decided_by"]
-        wanted += [*["reason"] * self._settings.llm.reasons, "error"]
-        names = {self._free_name(field): field for field in wanted}
-        self._columns.kinds |= {name: {float if name.endswith("probability") else str} for name in names}
-
-        def rows() -> Iterator[dict[str, Any]]:
+    def write(self) -> None:
+        def results() -> Iterator[tuple[Row, Pair | None, Result]]:
             for number, row in enumerate(self._table.rows(), 1):
-                result = self._result(row)
+                pair = _pair(row)
+                result = self._result(row, pair)
                 self.summary.rows[result.label or "failed"] += not row.is_total
-                yield {**row.raw.cells, **{name: getattr(result, field) for name, field in names.items()}}
+                yield row, pair if isinstance(pair, Pair) else None, result
                 if not number % 1_000:
-                    self._on_progress("writing", number, self.rows)
+                    self._on_progress("writing", number, self._output.rows)
 
-        write_table(out, self._columns, rows())
+        self._output.write(results())
+        self.summary.notes += self._output.notes
+        self.summary.bill = self._account.bill()
 
-    def _free_name(self, wanted: str) -> str:
-        name, taken = wanted, {heading.strip().lower() for heading in self._columns.headings}
-        while name in taken:
-            name = OWN_PREFIX + name
-        if name != wanted:
-            self.summary.notes.append(f"{self._table.path} has a column '{wanted}' of its own, so ours is '{name}'.")
-        return name
-
-    def _result(self, row: Row) -> Result:
-        if isinstance(pair := _pair(row), Reject):
-            unplaced = f". The rest of the row: {row.raw.unplaced[:10_000]}" if row.raw.unplaced else ""
+    def _result(self, row: Row, pair: Pair | Reject) -> Result:
+        if isinstance(pair, Reject):
+            unplaced = f". The rest of the row: {row.raw.unplaced[:4_000]}" if row.raw.unplaced else ""
             return Result(error=f"{pair.reason}: {pair}{unplaced}")
         if not (result := self._results.get(row.raw.line, pair)):
             raise Stop(f"{self._table.path} changed while it was being labelled. Run this again: the answers are kept.")
@@ -238,6 +276,17 @@ class LabelJob:
 
 def _pair(row: Row) -> Pair | Reject:
     try:
-        return Reject("passed_over", "a total") if row.is_total else row.problem or pair_of(row.fields)
+        return Reject("passed_over", "a total") if row.is_total else row.problem or pair_of(row.fields.values)
     except Reject as error:
         return error
+
+
+def _sample(pairs: Iterable[Pair]) -> list[Pair]:
+    """Return a random sample of the pairs, or all if they are few, in their order. It goes through all of them."""
+    chosen = heapq.nsmallest(_STRETCH, enumerate(pairs), key=lambda numbered: numbered[1].hash)
+    return [pair for _, pair in sorted(chosen, key=lambda numbered: numbered[0])]
+
+
+def _without_student(settings: Settings) -> Settings:
+    skip = settings.skip.model_copy(update={"disagreement": None})
+    return settings.model_copy(update={"skip": skip}).changed(student={"enabled": False})

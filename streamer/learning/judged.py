@@ -24,7 +24,7 @@ def read_judged(tables: Sequence[Table], rule: Resolve) -> Judged:
     given: list[ExpertLabel] = []
     notes: list[str] = []
     for table in tables:
-        own_labels, own_notes = read_labels(table)
+        own_labels, own_notes = read_labels(table, rule)
         given += (own_labels[place] for place in oldest_first(own_labels))
         notes += own_notes
     origin = ", ".join(str(table.path) for table in tables)

@@ -3,15 +3,12 @@
 Invariant: the labels that a record keeps depend on which were seen, and never on their order or on the settings.
 """
 
-from collections.abc import Iterator
 from operator import attrgetter
 
-from streamer.learning.reward import scored_trial
 from streamer.learning.updates import Judgment, StatedPair, Update, Version
 from streamer.records.events import ExpertLabel
-from streamer.records.judges import agreement_tallies, resolve, under
+from streamer.records.judges import resolve
 from streamer.records.pairs import Pair
-from streamer.records.scale import Scale
 from streamer.settings import Settings
 
 MOST_SOURCES = 100  # An event with more sources than this loses its oldest labels.
@@ -88,10 +85,3 @@ def resolved(record: Update, settings: Settings) -> Update:
     label, grade, reason, _ = resolve(record.standing, settings.labels.resolve, settings.scale)
     judgment = record.judgment.model_copy(update={"label": label, "grade": grade, "reason": reason})
     return record.model_copy(update={"judgment": judgment, "scale_split_key": settings.scale.split_key})
-
-
-def judge_tallies(record: Update, scale: Scale) -> Iterator[tuple[str, int]]:
-    """Return what this record adds to the counts of how often judges agree, with each other and with the model."""
-    trial = scored_trial(record)
-    model_label = trial.label if trial and trial.review != "uncertain" else None
-    return agreement_tallies([under(scale, one) for one in record.standing], model_label)

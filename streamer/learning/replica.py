@@ -25,10 +25,11 @@ from streamer.evidence.pool import Member, Pool
 from streamer.keys import Keys, earlier
 from streamer.learning import control, reward
 from streamer.learning.checkpoint import Checkpoint, EarlierCheckpoint, Header
-from streamer.learning.judging import judge_tallies, resolved
+from streamer.learning.judging import resolved
 from streamer.learning.outcome_store import Decided, OutcomeStore
 from streamer.learning.quality import Quality
 from streamer.learning.record_store import RecordStore
+from streamer.learning.reward import judge_tallies
 from streamer.learning.reward_sums import RewardSums
 from streamer.learning.updates import Update, read_update
 from streamer.records.pairs import Label

@@ -1,5 +1,6 @@
 """What one record of the log contributes to the model."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from streamer.embedding.vectors import Floats, unpack
@@ -7,7 +8,9 @@ from streamer.evidence.calibration import Outcome, answer_inputs
 from streamer.learning.quality import ScoredDecision
 from streamer.learning.updates import Rehearsal, Trial, Update
 from streamer.records.decisions import Answer, SkipReason
+from streamer.records.judges import agreement_tallies, under
 from streamer.records.pairs import Label, sign
+from streamer.records.scale import Scale
 from streamer.selection.features import Features
 
 
@@ -145,3 +148,10 @@ def tallies(update: Update) -> list[str]:
     if not update.trial:
         return ["seeded" if update.pair else "waiting", *rehearsed]
     return [skip_reason(update) or "rewarded", *rehearsed]
+
+
+def judge_tallies(record: Update, scale: Scale) -> Iterator[tuple[str, int]]:
+    """Return what this record adds to the counts of how often judges agree, with each other and with the model."""
+    trial = scored_trial(record)
+    model_label = trial.label if trial and trial.review != "uncertain" else None
+    return agreement_tallies([under(scale, one) for one in record.standing], model_label)

@@ -1,9 +1,11 @@
 """Keeps every answer on disk, so that a job resumes, and no prompt is paid for twice."""
 
 import hashlib
+import shlex
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import orjson
@@ -12,6 +14,8 @@ from streamer.errors import Reject, Stop
 from streamer.files.permissions import private_database
 from streamer.llm.prompt import Prompt
 from streamer.records.decisions import Answer
+
+_ANSWERS_LOOKED_AT = 5_000
 
 
 def open_store(path: Path | None) -> sqlite3.Connection:
@@ -26,9 +30,41 @@ def open_store(path: Path | None) -> sqlite3.Connection:
             CREATE TABLE IF NOT EXISTS answers_v1 (prompt_hash BLOB PRIMARY KEY, answer BLOB);
             CREATE TABLE IF NOT EXISTS refusals_v1 (prompt_hash BLOB PRIMARY KEY, reason TEXT, detail TEXT);
         """)
-    except (OSError, sqlite3.Error) as error:
-        raise Stop(f"cannot keep answers in {path} ({error}). Choose another --cache.") from None
+    except OSError as error:
+        raise Stop(f"cannot keep answers in {path} ({error.strerror}). Choose another --cache.") from None
+    except sqlite3.Error as error:
+        raise store_fault(path, error) from None
     return db
+
+
+def store_fault(path: Path | None, error: sqlite3.Error) -> Stop:
+    """Return the cause of a failure of the file that keeps the answers, and its fix."""
+    code = getattr(error, "sqlite_errorname", "")
+    advice = "Choose another --cache"
+    if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        advice = "Free some space there and in the temporary folder, and run this again: the answers so far are kept"
+    elif code.startswith("SQLITE_CORRUPT"):
+        advice = (
+            f"It is damaged. Run `sqlite3 {shlex.quote(str(path))} .recover | sqlite3 saved.sqlite`, "
+            "and give that as --cache. Or delete it, and pay for its answers again"
+        )
+    return Stop(f"cannot keep answers in {path or 'memory'} ({error}). {advice}.")
+
+
+def reply_tokens(db: sqlite3.Connection, prompt_key: str) -> float | None:
+    """Return the mean length of the latest cached replies of this model to this wording, or None if there are none."""
+    rows = db.execute("SELECT answer FROM answers_v1 ORDER BY rowid DESC LIMIT ?", [_ANSWERS_LOOKED_AT])
+    answers = filter(None, (_answer_in(stored) for (stored,) in rows))
+    lengths = [answer.completion_tokens for answer in answers if answer.prompt_key == prompt_key]
+    return fmean(lengths) if lengths else None
+
+
+def _answer_in(stored: bytes) -> Answer | None:
+    """Return None for an answer whose bytes are damaged, so that it is asked for again."""
+    try:
+        return Answer.model_validate_json(stored)
+    except ValueError:
+        return None
 
 
 class CacheKeys(NamedTuple):
@@ -50,7 +86,7 @@ class AnswerCache:
         keys = self._keys
         row = self._row("answers_v1", prompt, keys.answer, ())
         if row:
-            return Answer.model_validate_json(row[1])
+            return _answer_in(row[1])
         row = self._row("refusals_v1", prompt, keys.refusal, keys.earlier_limits)
         return Reject(*row[1:]) if row else None
 

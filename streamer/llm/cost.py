@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from streamer.errors import Usage, counted
 from streamer.llm.budget import Budget
-from streamer.llm.prompt import Prompt, wording_for
+from streamer.llm.prompt import BYTES_PER_TOKEN, Prompt, wording_for
 from streamer.records.pairs import LABELS, JudgedPair, Pair
 from streamer.settings import Settings
 
-_COMPLETION_TOKENS = {"openai": 8, "local": 1}
+_LABEL_TOKENS = {"openai": 8, "local": 1}
+_REASON_TOKENS = 40
 _SAMPLE = 200
 
 
@@ -44,12 +45,34 @@ def sample_prompts(settings: Settings, pairs: Sequence[Pair], judged: Sequence[J
     ]
 
 
-def estimate(settings: Settings, pairs: Sequence[Pair], judged: Sequence[JudgedPair], calls: int) -> Cost:
-    """`pairs` are typical of those to be asked about."""
-    tokens = round(
-        calls * fmean([prompt.estimated_tokens for prompt in sample_prompts(settings, pairs, judged)] or [0])
-    )
-    return cost_of(settings, calls, Usage(tokens, calls * _COMPLETION_TOKENS[settings.llm.backend]))
+def estimate(
+    settings: Settings,
+    pairs: Sequence[Pair],
+    judged: Sequence[JudgedPair],
+    calls: int,
+    reply_tokens: float | None = None,
+) -> Cost:
+    """`pairs` are typical of those to be asked about. `reply_tokens` is the replies' mean length, if that is known."""
+    prompt_tokens = fmean([prompt.estimated_tokens for prompt in sample_prompts(settings, pairs, judged)] or [0])
+    reply_tokens = reply_tokens or _short_reply_tokens(settings)
+    return cost_of(settings, calls, Usage(round(calls * prompt_tokens), round(calls * reply_tokens)))
+
+
+def assumptions(settings: Settings, calls: int, reply_tokens: float | None) -> str:
+    """Say what an estimate takes for granted."""
+    prompts = f"This assumes {BYTES_PER_TOKEN} bytes to a token"
+    if reply_tokens:
+        return f"{prompts}, and replies of {reply_tokens:,.0f} tokens, as this model's cached answers have had."
+    text = f"{prompts}, and replies of {_short_reply_tokens(settings)} tokens, since none is cached yet."
+    if settings.llm.backend == "local":
+        return text
+    extra = cost_of(settings, calls, Usage(0, 1_000 * calls)).price
+    price = f" Each 1,000 tokens in a reply add {money(extra)} in all." if extra else ""
+    return f"{text} A model that reasons writes far more.{price} Run a few rows with this --cache to learn the length."
+
+
+def _short_reply_tokens(settings: Settings) -> int:
+    return _LABEL_TOKENS[settings.llm.backend] + _REASON_TOKENS * settings.llm.reasons
 
 
 def cost_of(settings: Settings, calls: int, usage: Usage) -> Cost:

@@ -1,70 +1,106 @@
-"""Measures the output of `streamer label`, and draws its audit. Only a few cells of a row are read, to be quick."""
+"""Measures the output of `streamer label`, and draws its audit. Only a few columns are read, to be quick."""
 
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamer.errors import Stop, counted
+from streamer.files.arrays import Mask, column_at, filled, selected, where
 from streamer.files.columns import Columns
-from streamer.files.layout import Layout, matching_headings
-from streamer.files.rows import RawRow, is_filled
+from streamer.files.escapes import exact
+from streamer.files.layout import OWN_PREFIX, Layout, cell_at, matching_headings, matching_sources
+from streamer.files.numbers import BadNumber, NumberColumn, amount_in
+from streamer.files.rows import Batch, as_list, is_filled
 from streamer.files.table import Table
-from streamer.files.writing import OWN_PREFIX, check_writable, write_table
+from streamer.files.writing import check_folder, check_out, write_table
 from streamer.measuring.audit_file import DRAWN_BY, DRAWS, LINE, Audit, read_audits
 from streamer.measuring.matcher import Matcher
-from streamer.measuring.population import Population, Question, weight_reader
+from streamer.measuring.population import Population, Question
 from streamer.records.pairs import LABELS
-from streamer.records.paths import ABSENT, value_at
+from streamer.records.plain_text import is_placeholder
 from streamer.settings import Settings
 
-Cell = Callable[[Mapping[str, Any]], Any]
 _SHEET = ("query", "ad", "title", "description", "keywords", "label", "event_id", LINE, DRAWS, DRAWN_BY)
+_MOST_UNMATCHED = 0.05
+
+
+class _Labelled(NamedTuple):
+    """The rows of a batch that have a label, which have just joined the population."""
+
+    batch: Batch
+    mask: Mask
+    first_row: int  # in the population
 
 
 class LabelledFile:
     def __init__(self, settings: Settings, path: Path, layout: Layout, question: Question) -> None:
-        self._settings, self._table = settings, Table(path, layout, shares_layout=True)
-        self.population = Population(question)
+        self._settings = settings
+        self._table = Table(path, layout, shares_layout=True)
+        self._table.check_form()
+        if not self._table.saved.head.lines:
+            raise Stop(f"{path} has no rows.")
+        self._check_rows(self._table.saved.head)
+        self._probability = self._own_column("probability")
+        if not self._probability:
+            raise Stop(f"{path} has no column 'probability'. Give the output of `streamer label`.")
+        self._decided_by = self._own_column("decided_by")
+        self._by = self._source(question.by_field, "--by")
+        self._weight = self._source(question.weight, "--weight")
+        self.population = Population(
+            question, partial(self._cells, self._by), partial(self._cells, self._weight), self._other_numbers
+        )
 
     def measure(self, audit_paths: Sequence[Path]) -> Population:
         population = self.population
         tables = [Table(path, self._table.layout, shares_layout=True) for path in audit_paths]
         audits, population.unanswered = read_audits(tables, self._settings)
         self._check_design(audits)
+        if any(audit.pair for audit in audits):
+            self._table.check()
         matcher = Matcher(self._table, audits)
-        for raw in self._rows():
-            if audits:
-                matcher.see(len(population) - 1, raw)
+        for labelled in self._read():
+            matcher.see(*labelled)
         unmatched = 0
         for audit in audits:
-            if (row := matcher.row_of(audit, self._preferred(audit))) is None:
+            row = matcher.row_of(audit, self._segment_of(audit), population.segment_of)
+            if row is None:
                 unmatched += 1
             else:
                 population.audit(row, audit.irrelevant, audit.number(DRAWS) or 1)
-        if audits and unmatched == len(audits):
-            raise Stop(f"no row of --audit has the id, or the query and ad, of a labelled row of {self._table.path}.")
+        if unmatched > _MOST_UNMATCHED * len(audits):
+            raise Stop(
+                f"{unmatched:,} of {counted(len(audits), 'audit')} match no labelled row of {self._table.path} by id "
+                "or text, so the rest may be no fair sample. Check that they were drawn from this file. If "
+                f"only one file is not UTF-8, name it, as in --encoding {shlex.quote(f'{audit_paths[0]}=cp1252')}"
+            )
         if unmatched:
             population.notes.append(f"Left out {counted(unmatched, 'audit')} that matched no labelled row.")
         return population
 
     def draw(self, count: int, out: Path, seed: int) -> int:
-        """With weights, rows are drawn in proportion to them, and one may be drawn again. Returns the sheet's size."""
-        check_writable(out)
-        if out.exists():
-            raise Stop(f"{out} exists, and may hold answers. Choose another --out.")
-        lines, population, rng = [raw.line for raw in self._rows()], self.population, np.random.default_rng(seed)
-        chances = np.array(population.weights) * ~np.array(population.known, bool)
+        """Write a sheet of rows to audit, and return its size. With weights, a row may be drawn more than once."""
+        check_out(out)
+        check_folder(out)
+        self._table.check()
+        lines = np.concatenate([np.array(batch.lines, int)[mask] for batch, mask, _ in self._read()])
+        chances = self.population.audit_chances()
         if not chances.any():
             raise Stop(f"{self._table.path} has no row to audit: experts decided them all, or they weigh nothing.")
-        by_weight = population.question.weight
+        by_weight = self.population.question.weight
         size = count if by_weight else min(count, int(np.count_nonzero(chances)))
-        draws = Counter(lines[row] for row in rng.choice(len(lines), size, bool(by_weight), chances / chances.sum()))
-        found = {raw.line: self._table.read(raw).fields for raw in self._table.raw_rows() if raw.line in draws}
+        drawn = np.random.default_rng(seed).choice(len(lines), size, bool(by_weight), chances / chances.sum())
+        draws = Counter(lines[drawn].tolist())
+        found = {}
+        for batch in self._table.batches():
+            for raw in batch.rows([place for place, line in enumerate(batch.lines) if line in draws]):
+                found[raw.line] = exact(self._table.read(raw).fields.values)
         # In the order drawn, so that a sheet that is answered only in part is still a fair sample.
         rows = [
             found[line] | {"label": "", LINE: line, DRAWS: n, DRAWN_BY: by_weight or ""} for line, n in draws.items()
@@ -74,60 +110,100 @@ class LabelledFile:
         write_table(out, columns, ({name: row.get(name, "") for name in names} for row in rows))
         return len(rows)
 
-    def _rows(self) -> Iterator[RawRow]:
-        """Those that have a label, each just after it has joined the population."""
-        population, question, raws = self.population, self.population.question, self._table.raw_rows()
-        if not (first := next(raws, None)):
-            raise Stop(f"{self._table.path} has no rows.")
-        probability, decided_by = self._own_column("probability"), self._own_column("decided_by", optional=True)
-        by, weigh = (
-            self._cell(name, option) for name, option in ((question.by_field, "--by"), (question.weight, "--weight"))
-        )
-        segment, weight, unlabelled = lru_cache(10_000)(question.segment), weight_reader(question.weight or ""), 0
-        for raw in chain([first], raws):
-            if raw.problem:
-                raise Stop(f"{self._table.path}:{raw.line}: {raw.problem}")
-            if not is_filled(stated := (cells := raw.cells).get(probability)):
-                unlabelled += 1
-                continue
-            if (chance := _probability(stated)) is None:
-                if self._table.read(raw).is_total:
-                    continue
-                raise Stop(f"{self._table.path}:{raw.line}: the probability must be a number from 0 to 1.")
-            value = by(cells) if by else None
-            name = segment(value) if isinstance(value, str | None) else question.segment(value)
-            population.add(chance, cells.get(decided_by) == "expert", name, weight(weigh(cells)) if weigh else 1)
-            yield raw
+    def _read(self) -> Iterator[_Labelled]:
+        population = self.population
+        # No probability has thousands, so either mark is its decimal mark.
+        probabilities = NumberColumn("the probability", tuple, decimal_mark=".,")
+        unlabelled = 0
+        for batch in self._table.batches():
+            self._check_rows(batch)
+            stated = column_at(self._probability, batch)
+            deciders = column_at(self._decided_by, batch) if self._decided_by else None
+            mask = filled(stated)
+            unlabelled += int(np.count_nonzero(~mask))
+            self._leave_out_totals(batch, mask, deciders)
+            first_row = len(population)
+            try:
+                chances = probabilities.read(selected(stated, mask))
+                unlabelled += int(np.isnan(chances).sum())  # `NULL`, from a database
+                mask[np.flatnonzero(mask)[np.isnan(chances)]] = False
+                chances = chances[~np.isnan(chances)]
+                self._check_range(chances, batch, mask)
+                population.extend(
+                    chances,
+                    where(deciders, _is_expert)[mask] if self._decided_by else np.zeros(len(chances), bool),
+                    selected(column_at(self._by, batch), mask) if self._by else None,
+                    selected(column_at(self._weight, batch), mask) if self._weight else None,
+                )
+            except BadNumber as error:
+                raise Stop(f"{self._place_of(error.cell, batch)}: {error}") from None
+            yield _Labelled(batch, mask, first_row)
         if not population:
             raise Stop(f"no row of {self._table.path} has a label.")
         population.notes += self._table.notes
         if unlabelled:
             population.notes.append(f"Left out {counted(unlabelled, 'row')} with no label.")
 
-    def _own_column(self, name: str, *, optional: bool = False) -> str:
+    def _check_rows(self, batch: Batch) -> None:
+        for raw in batch.bad_rows:
+            raise Stop(f"{self._table.saved.place(raw.line)}: {raw.problem}")
+
+    def _leave_out_totals(self, batch: Batch, mask: Mask, deciders: Any) -> None:
+        """A total that a spreadsheet has added may sum the probabilities, but it names nobody who decided."""
+        if deciders is not None:
+            places = np.flatnonzero(mask & ~filled(deciders)).tolist()
+        else:
+            places = list(range(len(mask))[-1:])
+        for place, raw in zip(places, batch.rows(places), strict=True):
+            mask[place] &= not self._table.read(raw).is_total
+
+    def _check_range(self, chances: NDArray[np.float64], batch: Batch, mask: Mask) -> None:
+        for wrong in np.flatnonzero((chances < 0) | (chances > 1)):
+            line = batch.lines[np.flatnonzero(mask)[wrong]]
+            raise Stop(f"{self._table.saved.place(line)}: the probability must be a number from 0 to 1.")
+
+    def _place_of(self, cell: object, batch: Batch) -> str:
+        sources = [source for source in (self._probability, self._weight) if source]
+        lines = (row.line for row in batch.rows() if any(cell_at(source, row.cells) == cell for source in sources))
+        line = next(lines, None)
+        return self._table.saved.place(line) if line else str(self._table.path)
+
+    def _cells(self, source: str) -> Iterator[list[Any]]:
+        return (as_list(column_at(source, batch)) for batch in self._table.batches())
+
+    def _other_numbers(self) -> Iterator[list[Any]]:
+        """Yield the cells of the other columns that hold only numbers."""
+
+        def is_numeric(heading: str) -> bool:
+            texts = [cell for cell in self._table.saved.head.column(heading) if isinstance(cell, str)]
+            return all(amount_in(text).readings for text in texts if is_filled(text) and not is_placeholder(text))
+
+        text_columns = {*chain.from_iterable(self._table.sources.values()), self._probability, self._weight}
+        others = [heading for heading in self._table.headings if heading not in text_columns and is_numeric(heading)]
+        for batch in self._table.batches():
+            cells = [cell for heading in others for cell in as_list(column_at(heading, batch))]
+            # `label` writes a point whatever the file's own mark is. A comma there is the mark of a spreadsheet.
+            stated = as_list(column_at(self._probability, batch))
+            yield cells + [cell for cell in stated if isinstance(cell, str) and "," in cell]
+
+    def _own_column(self, name: str) -> str:
         """Where the file had a column of that name, `label` gave its own a prefix."""
         prefixed = (matching_headings(OWN_PREFIX * times + name, self._table.headings) for times in range(3, -1, -1))
-        if not (found := next(filter(None, prefixed), [""])[0]) and not optional:
-            raise Stop(f"{self._table.path} has no column '{name}'. Give the output of `streamer label`.")
-        return found
+        return next(filter(None, prefixed), [""])[0]
 
-    def _cell(self, name: str | None, option: str) -> Cell | None:
+    def _source(self, name: str | None, option: str) -> str:
         if not name:
-            return None
-        column, _, path = (name, "", "") if matching_headings(name, self._table.headings) else name.partition(".")
-        if not (found := matching_headings(column, self._table.headings)):
-            listed = ", ".join(self._table.headings[:30])
-            raise Stop(f"{option}: {self._table.path} has no column '{column}'. It has: {listed}.")
-        return (
-            (lambda cells: value_at(path, cells.get(found[0]))) if path else lambda cells: cells.get(found[0], ABSENT)
-        )
+            return ""
+        if found := matching_sources(name, self._table.headings):
+            return found[0]
+        listed = ", ".join(self._table.headings[:30])
+        raise Stop(f"{option}: {self._table.path} has no column '{name.partition('.')[0]}'. It has: {listed}.")
 
-    def _preferred(self, audit: Audit) -> Callable[[int], bool]:
-        """Of the rows with an audit's text, those of its own segment, if it names one."""
-        population, question = self.population, self.population.question
-        columns = matching_headings(question.by_field, list(audit.cells)) if question.by_field else []
-        number = population.names.get(question.segment(audit.cells[columns[0]])) if columns else None
-        return lambda row: population.segments[row] == number
+    def _segment_of(self, audit: Audit) -> int | None:
+        """Return the segment that an audit names, if it does."""
+        segments, field = self.population.segments, self.population.question.by_field
+        columns = matching_headings(field, list(audit.cells)) if field else []
+        return segments.numbers.get(segments.name_of(audit.cells[columns[0]])) if columns else None
 
     def _check_design(self, audits: Sequence[Audit]) -> None:
         drawn_by = {str(name).strip() for audit in audits if is_filled(name := audit.cells.get(DRAWN_BY))}
@@ -138,9 +214,5 @@ class LabelledFile:
         self.population.is_drawn_by_weight = bool(drawn_by)
 
 
-def _probability(stated: Any) -> float | None:
-    try:
-        probability = float(stated.replace(",", ".") if isinstance(stated, str) else stated)
-    except (ValueError, TypeError):
-        return None
-    return probability if 0 <= probability <= 1 else None
+def _is_expert(decided_by: object) -> bool:
+    return str(decided_by).strip().lower() == "expert"

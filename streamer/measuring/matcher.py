@@ -2,19 +2,57 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow
+import pyarrow.compute
 
 from streamer.errors import Reject
-from streamer.files.cells import field_value, pair_of
-from streamer.files.rows import RawRow
+from streamer.files.arrays import Mask, column_at, selected, where
+from streamer.files.cells import pair_of
+from streamer.files.escapes import INTEGER_WITH_POINT, unescaped
+from streamer.files.fields import field_value
+from streamer.files.rows import Batch, as_list
 from streamer.files.table import Table
-from streamer.files.writing import without_guard
 from streamer.measuring.audit_file import LINE, Audit
 from streamer.records.events import MAX_QUERY_CHARS
 from streamer.records.pairs import Pair, normalise
+
+_OPENING_CHARS = 24
+_NOT_PLAIN = r"[^ -~]|  |^[ ']| $|\.0$|^.{1000}"
+
+
+class _Candidate(NamedTuple):
+    row: int  # in the population
+    line: int
+    event_id: str | None
+
+
+class _TextFilter:
+    """Finds the cells of a column that are among some texts, once they are in the same form."""
+
+    def __init__(self, wanted: Collection[str], in_form: Callable[[Any], str]) -> None:
+        self._wanted = wanted
+        self._in_form = in_form
+        self._is_wanted_text = lru_cache(100_000)(self._is_wanted)
+        self._in_lower_case = pyarrow.array([text.lower() for text in wanted], pyarrow.string())
+
+    def mask(self, column: Any) -> Mask:
+        """It may also take a cell that differs only in letter case."""
+        if isinstance(column, list):
+            return where(column, self._is_wanted)
+        # Most cells are plain words, whose form is their lower case. Arrow looks those up with no Python object made.
+        found = np.array(pyarrow.compute.is_in(pyarrow.compute.ascii_lower(column), self._in_lower_case))
+        others = np.asarray(pyarrow.compute.match_substring_regex(column, _NOT_PLAIN))
+        found[others] = where(selected(column, others), self._is_wanted_text)
+        return found
+
+    def _is_wanted(self, cell: Any) -> bool:
+        return self._in_form(cell) in self._wanted
 
 
 class Matcher:
@@ -25,55 +63,88 @@ class Matcher:
     """
 
     def __init__(self, table: Table, audits: Sequence[Audit]) -> None:
-        self._table, self._rng = table, random.Random(0)
-        self._ids = {audit.event_id for audit in audits if not audit.pair}
-        self._queries = {_query(audit.pair.query) for audit in audits if audit.pair}
+        self._table = table
+        self._rng = random.Random(0)
+        self._ids = {_id(audit.event_id) for audit in audits if audit.event_id}
+        self._ads: dict[str, list[str]] = defaultdict(list)  # by query
+        for audit in audits:
+            if audit.pair:
+                self._ads[_query(audit.pair.query)].append(normalise(audit.pair.ad))
         self._hashes = {_key(audit.pair) for audit in audits if audit.pair}
-        self._by_text: dict[str, list[tuple[int, int, Any]]] = defaultdict(list)  # the row, its line and its id
-        self._by_id: dict[Any, int] = {}
-        self._by_id_and_query: dict[tuple[Any, str], int | None] = {
-            (audit.event_id, _query(audit.pair.query)): None for audit in audits if audit.pair and audit.event_id
-        }
-        self._query = lru_cache(100_000)(_query)
+        self._by_text: dict[str, list[_Candidate]] = defaultdict(list)
+        self._by_id: dict[str | None, int] = {}
+        self._by_id_and_query: dict[tuple[str | None, str], int] = {}
+        self._is_audited_query = _TextFilter(self._ads, _query)
+        self._is_audited_id = _TextFilter(self._ids, _id)
+        self._ads_of = lru_cache(10_000)(lambda query: "\n".join(self._ads[_query(query)]))
 
-    def see(self, row: int, raw: RawRow) -> None:
-        sources = self._table.sources(raw)
-        if self._ids and (event_id := _text("event_id", raw, sources)) in self._ids:
+    def see(self, batch: Batch, mask: Mask, first_row: int) -> None:
+        """Look at a batch's rows that are in the mask, which are the population's from `first_row` on."""
+        places = np.flatnonzero(mask & self._may_match(batch))
+        rows = first_row + np.cumsum(mask)[places] - 1
+        for row, raw in zip(rows.tolist(), batch.rows(places.tolist()), strict=True):
+            values = self._table.read(raw).fields.values
+            event_id = values.get("event_id")
             self._by_id.setdefault(event_id, row)
-        query = self._query(_text("query", raw, sources))
-        if query not in self._queries:
-            return
-        with suppress(Reject):
-            fields = self._table.read(raw).fields
-            if (key := (fields.get("event_id"), query)) in self._by_id_and_query:
-                self._by_id_and_query[key] = row
-            if (pair_hash := _key(pair_of(fields))) in self._hashes:
-                self._by_text[pair_hash].append((row, raw.line, fields.get("event_id")))
+            self._by_id_and_query[event_id, _query(values.get("query"))] = row
+            with suppress(Reject):
+                if (pair_hash := _key(pair_of(values))) in self._hashes:
+                    self._by_text[pair_hash].append(_Candidate(row, raw.line, event_id))
 
-    def row_of(self, audit: Audit, is_preferred: Callable[[int], bool]) -> int | None:
+    def row_of(self, audit: Audit, segment: int | None, segment_of: Callable[[int], int]) -> int | None:
+        """Of the rows with an audit's text, those in the `segment` that it names are preferred."""
         if not audit.pair:
             return self._by_id.get(audit.event_id)
-        rows, line = self._by_text.get(_key(audit.pair), []), audit.number(LINE)
+        found = self._by_text.get(_key(audit.pair), [])
+        line = audit.number(LINE)
         candidates = (
-            [row for row, at, _ in rows if at == line]
-            or [row for row, _, event_id in rows if event_id and event_id == audit.event_id]
-            or [row for row, _, _ in rows if is_preferred(row)]
-            or [row for row, _, _ in rows]
+            [one for one in found if one.line == line]
+            or [one for one in found if one.event_id and one.event_id == audit.event_id]
+            or [one for one in found if segment_of(one.row) == segment]
+            or found
         )
         if candidates:
-            return self._rng.choice(candidates)
-        return self._by_id_and_query.get((audit.event_id, _query(audit.pair.query)))
+            return self._rng.choice(candidates).row
+        return self._by_id_and_query.get((audit.event_id, _query(audit.pair.query))) if audit.event_id else None
+
+    def _may_match(self, batch: Batch) -> Mask:
+        """Rule out nearly all the rows by a look at single columns, since reading a row is slow."""
+        sources = self._table.layout.sources(batch.headings)
+        may_match = np.zeros(len(batch), bool)
+        if self._ads and len(sources.get("query", ())) == 1:
+            queries = column_at(sources["query"][0], batch)
+            may_match = self._is_audited_query.mask(queries)
+            if titles := sources.get("title") or sources.get("ad"):
+                columns = (as_list(selected(one, may_match)) for one in (queries, column_at(titles[0], batch)))
+                may_match[may_match] = list(map(self._may_be_its_ad, *columns))
+        elif self._ads:
+            may_match[:] = True
+        for source in sources.get("event_id", ()) if self._ids else ():
+            may_match |= self._is_audited_id.mask(column_at(source, batch))
+        return may_match
+
+    def _may_be_its_ad(self, query: Any, title: Any) -> bool:
+        if not isinstance(title, str) or not isinstance(query, str):
+            return True
+        opening = normalise(title[: 2 * _OPENING_CHARS].lstrip("'"))[:_OPENING_CHARS]
+        return opening in self._ads_of(query)
 
 
-def _text(name: str, raw: RawRow, sources: Mapping[str, list[str]]) -> str:
-    value = raw.cells[sources[name][0]] if name in sources else ""
-    return value.strip() if isinstance(value, str) else str(field_value(name, [value]))
+def _text(cell: Any) -> str:
+    """An audit may have been copied from a CSV, with the apostrophes that escape its cells."""
+    while isinstance(cell, list) and len(cell) == 1:
+        (cell,) = cell
+    return str(field_value("text", unescaped(cell, formulas=True))).strip()
 
 
-def _query(text: str) -> str:
-    return normalise(without_guard(text).strip()[:MAX_QUERY_CHARS])
+def _query(cell: Any) -> str:
+    return normalise(_text(cell)[:MAX_QUERY_CHARS])
+
+
+def _id(cell: Any) -> str:
+    text = _text(cell)
+    return text.removesuffix(".0") if INTEGER_WITH_POINT.fullmatch(text) else text
 
 
 def _key(pair: Pair) -> str:
-    """An audit may have been copied from a CSV, with the apostrophes that guard its formulas."""
-    return Pair(without_guard(pair.query), without_guard(pair.ad)).hash
+    return Pair(_text(pair.query), _text(pair.ad)).hash

@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from streamer.errors import Stop, counted
+from streamer.files.permissions import replacing
+from streamer.files.writing import check_folder, explaining
 
 HEADINGS = ("segment", "irrelevant", "95% interval", "model alone", "events", "audited")
 _MOST_PLOTTED = 40
+_TITLE = b"<title>streamer: the share of irrelevant ads</title>"
 
 
 def table_rows(figures: Mapping[str, Any]) -> Iterator[list[str]]:
@@ -43,6 +46,15 @@ def sentences(figures: Mapping[str, Any]) -> Iterator[str]:
             yield f"{change} (95% interval {100 * gap['low']:+.1f} to {100 * gap['high']:+.1f}). {shown}."
 
 
+def check_page(out: Path) -> None:
+    """Raise Stop unless a page can be written there, in place of nothing or of an earlier page."""
+    check_folder(out)
+    if out.exists() and out.stat().st_size:
+        with explaining(out), out.open("rb") as file:
+            if _TITLE not in file.read(1_000):
+                raise Stop(f"{out} exists, and is no earlier page of `measure`. Choose another --out, or delete it.")
+
+
 def write_page(out: Path, figures: Mapping[str, Any]) -> None:
     import jinja2
 
@@ -51,10 +63,8 @@ def write_page(out: Path, figures: Mapping[str, Any]) -> None:
     page = template.render(
         headings=HEADINGS, rows=table_rows(figures), sentences=sentences(figures), svg=_plot(figures)
     )
-    try:
-        out.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise Stop(f"cannot write {out} ({error.strerror}). Choose another --out.") from None
+    with explaining(out), replacing(out) as unfinished:
+        unfinished.write_text(page, encoding="utf-8")
 
 
 def _plot(figures: Mapping[str, Any]) -> str:

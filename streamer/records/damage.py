@@ -21,37 +21,42 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the surrogates that stand for no byte
 
 
-def decode_tolerantly(raw: bytes | None) -> dict[str, Any]:
-    """Return one JSON object within the limits, as `decode` does, but with its bad bytes and NaN left in it."""
+def decode_tolerantly(
+    raw: bytes | None, limit: int = MAX_EVENT_BYTES, not_finite: Callable[[str], float] = lambda _: math.nan
+) -> dict[str, Any]:
+    """Return one JSON object within the limits, as `decode` does, but with its bad bytes left in it.
+
+    `not_finite` gives the value of `NaN` and `Infinity`.
+    """
     try:
-        return decode(raw)
+        return decode(raw, limit)
     except Reject as refusal:
-        if not raw or len(raw) > MAX_EVENT_BYTES:
+        if not raw or len(raw) > limit:
             raise
         try:
-            fields = json.loads(raw.decode("utf-8-sig", "surrogateescape"), parse_constant=lambda _: math.nan)
+            fields = json.loads(raw.decode("utf-8-sig", "surrogateescape"), parse_constant=not_finite)
             fields = _map_leaves(fields, lambda leaf: _replace(_HALF_A_CHARACTER, leaf))
         except ValueError:
             raise refusal from None
         except RecursionError:
             raise Reject("invalid", TOO_DEEP) from None
-    return within_limits(fields)
+    return within_limits(fields, limit)
 
 
-def within_limits(fields: Any) -> dict[str, Any]:
+def within_limits(fields: Any, limit: int = MAX_EVENT_BYTES) -> dict[str, Any]:
     """Return the fields unchanged, or raise Reject if they are no object, or are too large or too deep as JSON."""
     try:
         as_json = pydantic_core.to_json(repaired(fields), inf_nan_mode="null")
     except (RecursionError, ValueError):  # pydantic has a limit on depth too
         raise Reject("invalid", TOO_DEEP) from None
-    decode(as_json)
+    decode(as_json, limit)
     return dict(fields)
 
 
 def has_bad_bytes(value: object) -> bool:
     """Whether this text, or a text in this list, was not UTF-8."""
     texts = value if isinstance(value, list) else [value]
-    return any(isinstance(text, str) and _SURROGATE.search(text) for text in texts)
+    return any(isinstance(text, str) and not text.isascii() and _SURROGATE.search(text) for text in texts)
 
 
 def repaired(value: Any) -> Any:

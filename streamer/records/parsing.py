@@ -17,16 +17,16 @@ _ESCAPES = re.compile(r"\\(\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][\da-f
 R = TypeVar("R", bound=Record)
 
 
-def check_size(raw: bytes) -> None:
-    if len(raw) > MAX_EVENT_BYTES:
-        raise Reject("too_large", f"the message has {len(raw):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+def check_size(raw: bytes, limit: int = MAX_EVENT_BYTES) -> None:
+    if len(raw) > limit:
+        raise Reject("too_large", f"the message has {len(raw):,} bytes; the limit is {limit:,}")
 
 
-def decode(raw: bytes | None) -> dict[str, Any]:
+def decode(raw: bytes | None, limit: int = MAX_EVENT_BYTES) -> dict[str, Any]:
     """One JSON object within the limits. Integers keep all their digits, so metadata survives."""
     if not raw:
         raise Reject("invalid", "the message is empty; send a JSON object")
-    check_size(raw)
+    check_size(raw, limit)
     try:
         fields = pydantic_core.from_json(_ESCAPES.sub(_mended, raw.decode("utf-8-sig")), allow_inf_nan=False)
     except UnicodeDecodeError as error:

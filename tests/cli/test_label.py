@@ -1,4 +1,6 @@
 import csv
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -44,10 +46,11 @@ def test_every_row_stays_in_order_with_its_own_columns(label, llm):
     Path("odd.csv").write_text(
         "Export\nevent_id,Query,Title,Label,note,note\n"
         "007,kettle, Steel &amp; Lid,mine,1.50,x\n1.2E+15,kettle,vile,,,\n\n3,,no query,,,\n4,a,b,,,,spilled\n"
-        f"5,KETTLE,steel &amp; lid,,=1+1,\n6,{known.query},{known.ad.title},,,\nTotal,,,,,\n"
+        f"5,KETTLE,steel &amp; lid,,=1+1,\n6,{known.query},{known.ad.title},,,\nTotal: all,,,,9,\n"
     )
     llm.respond = lambda ad, body: error(400, "content_filter") if ad == "vile" else None
-    said = label(file="odd.csv")
+    with pytest.raises(Stop, match="3 of 6 rows got no label"):
+        label(file="odd.csv")
     with Path("out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header[3:] == ["Label", "note", "note", "streamer_label", "probability", "decided_by", "error"]
@@ -56,9 +59,12 @@ def test_every_row_stays_in_order_with_its_own_columns(label, llm):
         *("llm", "content_filter", "invalid", "invalid", "cache", "expert", "passed_over")
     ]
     assert (rows[3][9].endswith("spilled"), rows[4][4], rows[5][6]) == (True, "'=1+1", JUDGED[0].truth)
-    assert all(text in said for text in ("ours is 'streamer_label'", "3 rows got no label", "passed over a total"))
     calls = len(llm.asked)
-    label(file="odd.csv", out="out.xlsx")
+    Path("odd.csv").write_text(
+        Path("odd.csv").read_text().replace("\nTotal", "\n5,kettle,steel &amp; lid" * 30 + "\nTotal")
+    )
+    said = label(file="odd.csv", out="out.xlsx")
+    assert all(text in said for text in ("ours is 'streamer_label'", "3 rows got no label", "1 row of totals"))
     assert len(llm.asked) == calls
 
 
@@ -106,3 +112,17 @@ def test_a_job_that_cannot_succeed_is_refused_before_any_call(label, llm, option
 def test_a_column_may_be_named_for_one_file_alone(label):
     Path("other.csv").write_text("Term,title\nkettle,Steel kettle")
     assert "1 row would take" in label("--column=query=Term", "--dry-run", file="other.csv")
+
+
+def test_a_dry_run_counts_what_is_cached_and_prices_the_replies_real_length(label, llm, monkeypatch):
+    monkeypatch.setenv("STREAMER_BUDGET__COMPLETION_PRICE", "1000000")
+    said = label("--dry-run")
+    assert ("costing about 3,600.00" in said, "A model that reasons" in said) == (True, True)
+    label()
+    with closing(sqlite3.connect("out.answers.sqlite")) as db, db:
+        db.execute("UPDATE answers_v1 SET answer = json_set(CAST(answer AS TEXT), '$.completion_tokens', 700)")
+        db.execute("DELETE FROM results_v2")
+    save_csv("new.csv", [*shop(5, "more"), *NEW], labelled=False)
+    said = label("--dry-run")
+    assert ("at most 5 calls" in said, "costing about 3,500.00" in said, "of 700 tokens" in said) == (True, True, True)
+    assert "5 calls" in label()

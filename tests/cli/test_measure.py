@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from streamer.errors import Stop
+from streamer.files.numbers import NumberColumn
 from streamer.measuring.estimator import Audits, estimate
-from streamer.measuring.population import weight_reader
 from tests.support.audits import MODELS, SHARES, coverage
 from tests.support.fakes import read_csv
 
@@ -97,7 +97,7 @@ def test_an_audit_corrects_it_however_its_rows_are_named(offline, truths):
 
 def test_an_id_finds_a_row_whose_ad_was_cut_short_but_not_one_with_another_query(offline, truths):
     audit = {"title": "ad", "label": "relevant"}
-    save("audit.csv", [audit | {"event_id": 7, "query": "Query 7"}, audit | {"event_id": 8, "query": "query 7"}])
+    save("audit.csv", [audit | {"event_id": n, "query": f"Query {n or 7}"} for n in range(20)])
     assert "Left out 1 audit that matched no" in offline("measure", "labelled.csv", "--audit", "audit.csv")
 
 
@@ -134,11 +134,11 @@ def test_repeated_texts_count_once_for_each_audit_and_experts_rows_are_known(off
 
 
 def test_weights_may_have_any_separators_that_are_clear():
-    read = weight_reader("spend")
-    assert {read(text) for text in ("2533.25", "2,533.25", "2533,25", " 2.533,25", "2533,250")} == {2533.25}
-    assert (read("0,125"), read("1,000,000")) == (0.125, 1e6)
+    texts = ["2533.25", "2,533.25", "2533,25", " 2.533,25", "2533,250", "0,125", "1,000,000"]
+    column = NumberColumn("spend", lambda: [texts])
+    assert column.read(texts).tolist() == [*[2533.25] * 5, 0.125, 1e6]
     with pytest.raises(Stop, match="'2,533' is ambiguous"):
-        read("2,533")
+        column.read(["2,533"])
 
 
 def test_a_row_of_totals_is_no_event(offline):

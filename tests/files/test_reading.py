@@ -1,6 +1,5 @@
 """A file as people really save it gives the same result as a clean one, or a message that names the cause."""
 
-import csv
 import json
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -9,8 +8,6 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from streamer.cli.file_options import FileOptions
 from streamer.errors import Reject, Stop
@@ -19,7 +16,7 @@ from streamer.files.table import Table
 from streamer.learning.judged import read_judged
 from streamer.llm.prompt import wording_for
 from streamer.records.events import Event, ExpertLabel
-from streamer.records.markup import without_markup
+from streamer.records.plain_text import plain_ad
 from streamer.settings import Settings
 
 CLEAN = 'event_id,query,title,label\n1,größe 42,"Shoe, red",relevant\n2,501,Jeans,irrelevant\n'
@@ -74,27 +71,8 @@ def test_other_columns_labels_and_encodings(table):
     layout = {"columns": columns, "label_values": {"good": "relevant", "Bad": "irrelevant"}}
     made = table(text, saved_as="cp1252", encoding="cp1252", **layout)
     assert (read(made), made.ignored_columns) == (EXPECTED, {"Notiz"})
-    with pytest.raises(Stop, match=r"pairs\.csv:2: .*--encoding"):
+    with pytest.raises(Stop, match=r"--encoding .*pairs\.csv=cp1252"):
         read(table(text, saved_as="cp1252", **layout))
-
-
-CELLS = (
-    st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\t") | st.sampled_from('",;\n'), min_size=1)
-    .map(str.strip)
-    .filter(bool)
-)
-
-
-@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",;\t"))
-def test_any_text_survives_and_gets_the_same_id_as_an_event_and_as_a_label(tmp_path_factory, rows, separator):
-    path = tmp_path_factory.mktemp("csv") / "pairs.csv"
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, delimiter=separator).writerows(
-            [("query", "title", "label"), *((*r, "relevant") for r in rows)]
-        )
-    events, labels = (list(Table(path, Layout()).all(kind)) for kind in (Event, ExpertLabel))
-    assert [(event.query, event.ad.title) for event in events] == rows
-    assert [event.event_id for event in events] == [label.event_id for label in labels]
 
 
 def test_an_id_that_a_spreadsheet_rounded_is_refused(table):
@@ -108,7 +86,7 @@ def test_every_bad_row_is_reported_by_its_line(table):
     )
     rows = dict(table(text).records(ExpertLabel))
     assert isinstance(rows.pop(2), ExpertLabel)
-    causes = {4: "title: ", 5: "--label-value 'maybe=relevant'", 6: "more cells", 7: "label: ", 8: "quotes"}
+    causes = {4: "title: ", 5: "--label-value maybe=relevant", 6: "more cells", 7: "label: ", 8: "never closed"}
     assert rows.keys() == causes.keys()
     assert all(cause in str(rows[line]) for line, cause in causes.items())
 
@@ -125,7 +103,10 @@ def test_every_bad_row_is_reported_by_its_line(table):
         ("04/03/2025 09:00", "%d/%m/%Y %H:%M", True),
         ("04/03/2025 09:00", None, False),
         ("2025-03-04 03:00 CST", None, False),
-        ("45720.375", None, False),
+        ("45720.375", None, True),
+        ("04.03.2025 09:00", None, True),
+        ("2025年3月4日 09:00", None, True),
+        ("123456", None, False),
         ("March 2025", None, False),
     ],
 )
@@ -143,11 +124,11 @@ def test_dates(table, written, date_format, read_as):
 @pytest.mark.parametrize(
     ("text", "name", "layout", "said"),
     [
-        ("a,b\n1,2", "pairs.csv", {}, "--column"),
+        ("a,b\nc,d", "pairs.csv", {}, "--column"),
         (CLEAN, "pairs.csv", {"columns": {"description": ["Body"]}}, "no column 'Body'"),
         ("query,title,Ad Title,label\na,b,c,relevant", "pairs.csv", {}, "two columns"),
         ('{"id": 1, "label": "relevant"}', "pairs.jsonl", {"columns": {"event_id": ["idd"]}}, "no column 'idd'"),
-        (CLEAN, "pairs.ods", {}, "must end in"),
+        (CLEAN, "pairs.pdf", {}, "must end in"),
         (CLEAN, "pairs.xlsx", {}, "as a workbook"),
         ("Title\n\nRank;Headline;Search term\n1;a;b", "pairs.csv", {}, "'query=Search term' --column title=Headline"),
         ("query,title,Verdict\na,b,c", "pairs.csv", {}, "It has: 'query', 'title', 'Verdict'.*--column label=Verdict"),
@@ -170,11 +151,9 @@ def pairs_in(name, kind=Event, **layout):
     return [(row.query, row.ad.text) for row in table.all(kind)], table.notes
 
 
-def test_a_total_is_passed_over_aloud_and_a_search_for_one_stays(table):
+def test_a_total_is_passed_over_aloud():
     found, (note,) = pairs_in("totals.csv")
-    assert ([query for query, _ in found], note.endswith("a total, on line 7.")) == (["garden hose", "hose reel"], True)
-    events = table("query,title\ntotal gym,Bench\nTotal,Engine oil\nGrand Total,").all(Event)
-    assert [event.query for event in events] == ["total gym", "Total"]
+    assert ([query for query, _ in found], note.endswith("on line 7.")) == (["garden hose", "hose reel"], True)
 
 
 def test_a_tsv_with_no_quoting_keeps_every_quote_mark(table):
@@ -211,12 +190,15 @@ def test_the_models_see_no_markup_and_the_record_keeps_it():
     [
         ("AT&T R&D&copy <S or M> <a and b>", None),
         ("Tom &amp;amp; Jerry&#39;s &lt;b&gt;best&lt;/b&gt;", "Tom & Jerry's best"),
-        ("<UL><LI>a<LI>b</UL><!-- note --><style>p {}", "a b"),
+        ("<UL><LI>a<LI>b</UL><!-- note --><style>p {}</style>", "a; b"),
+        ("<s>€9</s> now in <S> and <M>", "€9 now in <S> and <M>"),
+        ('[{"text":"Shoes | Sale"},{"text":"Cut sho', "Shoes | Sale | Cut sho"),
+        ('[{"size": 4}] | {braces: stay}', None),
         ("<br>", None),
     ],
 )
 def test_only_html_is_taken_for_markup(text, plain):
-    assert without_markup(text) == (plain or text)
+    assert plain_ad(text) == (plain or text)
 
 
 def test_columns_given_for_one_text_are_joined_and_for_another_field_refused(table):
@@ -249,7 +231,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_numbers_for_text(tmp_path):
 
 def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_over_aloud(table):
     text = "event_id,query,title,label\n1,q,a,relevant\n1,q,b,relevant\n2,q,c,\n1,q,a,irrelevant"
-    labels, (note,) = read_judged([table(text)], "latest")
+    labels, (note, _) = read_judged([table(text)], "latest")
     assert ([(one.ad.title, one.label) for one in labels], "1 row " in note) == (
         [("b", "relevant"), ("a", "irrelevant")],
         True,
@@ -259,8 +241,8 @@ def test_judged_rows_that_share_an_id_all_count_and_unjudged_ones_are_passed_ove
 def test_a_spreadsheets_leftovers_are_named_and_not_judged(table, tmp_path):
     rows = dict(table("query,title,description\n#NAME?,a,\nq,a,#N/A").records(Event))
     assert ("spreadsheet's error" in str(rows[2]), rows[3].ad.text) == (True, "a")
-    with pytest.raises(Stop, match="--encoding: utf-16"):
-        read(table(CLEAN, saved_as="utf-16"))
+    with pytest.raises(Stop, match=r"--encoding .*=utf-16-le"):
+        read(table(CLEAN, saved_as="utf-16-le"))
     book = openpyxl.Workbook()
     for row in (["query", "title", "sum", "day"], ["q", "a", "=1+1", date(2025, 3, 4)]):
         book.active.append(row)

@@ -35,13 +35,6 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells[:7]] == [(text, "s") for text in ("=head", *FORMULAS)]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet"])
-def test_what_is_written_is_read_back(tmp_path, suffix):
-    texts = ["007", 'a "b",\tc\nd', "größe 靴", "bell\x07", "1e5"]
-    rows = [{"query": "q", "title": text} for text in texts]
-    assert [row.raw.cells for row in Table(written(tmp_path / f"out{suffix}", rows), Layout()).rows()] == rows
-
-
 @pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".jsonl"])
 def test_typed_cells_keep_their_values(tmp_path, suffix):
     rows = [

@@ -32,7 +32,7 @@ _SEED_SHARE = 0.45
 def demo(
     data: Annotated[
         Path | None,
-        typer.Option(exists=True, dir_okay=False, help="Your own labelled pairs, in any form `send` reads."),
+        typer.Option(exists=True, help="Your own labelled pairs, in any form `send` reads."),
     ] = None,
     seconds: Annotated[float, typer.Option(min=1, help="How long to keep sending events.")] = 90,
     *,

@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from streamer.errors import Stop
 from streamer.files.columns import Columns
-from streamer.files.table import REVIEW_COLUMN
-from streamer.files.writing import check_writable, write_table
+from streamer.files.escapes import REVIEW_COLUMN, exact
+from streamer.files.writing import check_folder, check_out, write_table
 from streamer.operations.export import event_row
 from streamer.operations.review.requests import ReviewRequests
 from streamer.records.pairs import LABELS
@@ -19,9 +18,8 @@ _COLUMNS = ("query", "title", "description", "keywords", "label", "reason", "sou
 
 def write_sheet(store: Store, settings: Settings, out: Path, judge: str | None) -> int:
     """Write a row for each open request, and return how many there were."""
-    check_writable(out)
-    if out.exists():
-        raise Stop(f"{out} exists, and may hold answers that have not been sent. Choose another --out.")
+    check_out(out)
+    check_folder(out)
     with ExitStack() as stack:
         requests = ReviewRequests(store, settings.scale, stack)
     names = (*_COLUMNS, "decision_id", REVIEW_COLUMN)
@@ -32,5 +30,5 @@ def write_sheet(store: Store, settings: Settings, out: Path, judge: str | None) 
         rows.append(event_row(one) | {"source": judge, "decision_id": one.decision_id, REVIEW_COLUMN: since})
     columns = Columns({name: {str} for name in names}, choices={"label": settings.scale.grades or LABELS})
     # JSON's null would retract, so a blank is an empty text.
-    write_table(out, columns, ({name: row.get(name) or "" for name in names} for row in rows))
+    write_table(out, columns, (exact({name: row.get(name) or "" for name in names}) for row in rows))
     return len(rows)

@@ -1,0 +1,79 @@
+"""The file that `label` writes: every row of the input as it was, and then the columns of its result."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from streamer.engine.results import Result
+from streamer.errors import Stop
+from streamer.files.columns import Columns
+from streamer.files.escapes import Exact, exact
+from streamer.files.layout import OWN_PREFIX, PAIR_COLUMNS, TEXT_FIELDS
+from streamer.files.table import Row, Table
+from streamer.files.writing import cell_checker, check_size, write_table
+from streamer.records.pairs import Pair
+from streamer.settings import Settings
+
+MARKS = ("label", "probability", "decided_by", "error")  # the columns that every such file has
+# The cells that a format would not give back with the same meaning. JSON keeps nesting, but has no escapes.
+_KINDS_LOST: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys((".csv", ".tsv", ".xlsx"), (dict, list)),
+    ".parquet": (dict, list, Exact),
+}
+
+
+class LabelledOutput:
+    """`note` is shown every row first, so that a file which cannot be written is refused before it is paid for."""
+
+    def __init__(self, path: Path, table: Table, settings: Settings) -> None:
+        self.rows = 0
+        self.notes: list[str] = []
+        self._path = path
+        self._table = table
+        self._columns = Columns(arrow_types=table.saved.arrow_types())
+        self._check_cell = cell_checker(path)
+        self._fields = ["label", *["grade"] * bool(settings.scale), "probability", "decided_by"]
+        self._fields += [*["reason"] * settings.llm.reasons, "error"]
+        # Other commands need no options for the output, if it shows the pair where the input's columns do not.
+        self._shows_pair = not table.layout.named(table.headings).keys().isdisjoint(TEXT_FIELDS)
+        self._kinds_lost = _KINDS_LOST.get(path.suffix.lower(), (Exact,))
+        self._text_columns = [source for name in TEXT_FIELDS for source in table.sources.get(name, ())]
+
+    def note(self, row: Row) -> None:
+        cells = row.raw.cells
+        self.rows += 1
+        self._columns.note(cells)
+        self._shows_pair |= any(isinstance(cells.get(name), self._kinds_lost) for name in self._text_columns)
+        if self._check_cell:
+            try:
+                for cell in cells.values():
+                    self._check_cell(cell)
+            except Stop as error:
+                raise Stop(f"{self._table.saved.place(row.raw.line)}: {error}") from None
+        check_size(self._path, self.rows, len(self._columns.kinds) + len(self._fields) + len(PAIR_COLUMNS))
+
+    def write(self, results: Iterable[tuple[Row, Pair | None, Result]]) -> None:
+        names = {self._free_name(field): field for field in self._fields}
+        pair_columns = PAIR_COLUMNS.values() if self._shows_pair else ()
+        self._columns.kinds |= {name: {float if field == "probability" else str} for name, field in names.items()}
+        self._columns.kinds |= {name: {str} for name in pair_columns}
+
+        def rows() -> Iterator[dict[str, Any]]:
+            for row, pair, result in results:
+                texts = (pair.query, pair.ad) if pair else (None, None)
+                yield {
+                    **row.raw.cells,
+                    **{name: getattr(result, field) for name, field in names.items()},
+                    **exact(dict(zip(pair_columns, texts, strict=False))),
+                }
+
+        write_table(self._path, self._columns, rows())
+
+    def _free_name(self, wanted: str) -> str:
+        taken = {heading.strip().lower() for heading in self._columns.headings}
+        name = wanted
+        while name in taken:
+            name = OWN_PREFIX + name
+        if name != wanted:
+            self.notes.append(f"{self._table.path} has a column '{wanted}' of its own, so ours is '{name}'.")
+        return name

@@ -1,0 +1,38 @@
+"""Counts the calls that a job would make, and makes none."""
+
+from collections.abc import Callable
+
+from streamer.errors import Reject
+from streamer.llm.backend import LazyBackend
+from streamer.llm.cache import AnswerCache
+from streamer.llm.caller import Caller
+from streamer.llm.prompt import Prompt
+from streamer.records.decisions import Answer
+from streamer.settings import Settings
+
+# The job goes on with this in place of each answer that it would have to pay for.
+_STAND_IN = Answer(model="", prompt_version="", label="relevant", probability=0.5, prompt_tokens=0, completion_tokens=0)
+
+
+class CountingCaller(Caller):
+    """Gives the answers that are cached, and counts the prompts that have none."""
+
+    def __init__(self, settings: Settings, cache: AnswerCache, *, is_learning: bool) -> None:
+        """While a policy is learning, one missing answer makes every later prompt unknown, so each of those counts."""
+        super().__init__(LazyBackend(settings), settings)
+        self.calls = 0
+        self.is_learning = is_learning
+        self._answers = cache
+        self._counted: set[int] = set()
+        self._knows_prompts = True
+
+    async def ask(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer:
+        kept = self._answers.get(prompt) if self._knows_prompts else None
+        if isinstance(kept, Reject):
+            raise kept
+        if kept:
+            return kept
+        self.calls += not (self._knows_prompts and hash(prompt.text) in self._counted)
+        self._counted.add(hash(prompt.text))
+        self._knows_prompts &= not self.is_learning
+        return _STAND_IN
