@@ -82,7 +82,10 @@ class Engine:
         labels: list[ExpertLabel] = []
         for number, row in enumerate(mappings):
             try:
-                labels += (maker.make(ExpertLabel, fields) for fields in _fields(reader, row).per_judge())
+                found = _fields(reader, row)
+                for fault in found.faults.values():
+                    raise fault
+                labels += (maker.make(ExpertLabel, fields) for fields in found.per_judge())
             except Reject as error:
                 known = " or ".join(map(repr, dict.fromkeys((*layout.scale.grades, *LABELS))))
                 advice = f"label: it must be {known}" if isinstance(error, UnknownLabel) else error

@@ -48,6 +48,11 @@ def advice(missing: Sequence[str], headings: Sequence[str], rows: Sequence[RawRo
     texts = [name for name in free if not _NO_TEXT.search(name.lower()) and _has_words(samples[name], rows)]
     guesses = _guesses(missing, free, texts, needs_ad=not any(re.search("title|^ad$", one.lower()) for one in used))
     listed = ", ".join(repr(heading_of(name)[:40]) for name in headings[:_MOST_LISTED] if heading_of(name))
+    for name in guesses.get("title", ()) if rows else ():
+        holder = name.partition(".")[0]
+        has_several = any(isinstance(ads := row.cells.get(holder), list) and len(ads) > 1 for row in rows[:100])
+        if has_several and name != holder and not re.search(_LIKELY["title"][0], holder.lower()):
+            return f"Its rows have several ads each, in {holder!r}. Export a row for each query and ad."
     has_ids = any(re.search(r"\d", str(values[:1])) for name, values in samples.items() if name in free)
     if "title" in missing and "title" not in guesses and has_ids:
         return f"It has ids, and no ad text: {listed}. Add each ad's text, in a column called title."

@@ -31,11 +31,16 @@ def check_fields(saved: SavedTable, layout: Layout, *, labelled: bool) -> None:
     asked = [source for name in AD_FIELDS for source in named.get(name, ())]
     used = {source for found in sources.values() for source in found}
     missing = missing_fields(sources, labelled=labelled)
-    if not asked and "title" not in missing and _has_the_wrong_ad(saved, sources, used):
-        missing.append("title")
+    rivals = [] if asked else _likelier_ads(saved, sources, used)
     if missing:
-        how = advice(missing, headings, saved.head.rows(), used)
+        how = advice([*missing, "title"] if rivals else missing, headings, saved.head.rows(), used)
         raise Stop(f"{saved.path} has no column for {' or '.join(missing)}. {how}")
+    if rivals:
+        taken = [(name, source) for name in AD_FIELDS for source in sources.get(name, ())]
+        raise Stop(
+            f"{saved.path}: every row would have the same ad, though {rivals[0]!r} varies. If that is the ad, give "
+            f"{_options([('title', rivals[0])])}\nIf there is only one ad, give {_options(taken)}"
+        )
     unasked = {source: name for name in AD_FIELDS[1:] if name not in named for source in sources.get(name, ())}
     constant = [source for source in unasked if _never_varies(saved, [source])] if asked else []
     if constant and not _never_varies(saved, asked):
@@ -46,11 +51,11 @@ def check_fields(saved: SavedTable, layout: Layout, *, labelled: bool) -> None:
         )
 
 
-def _has_the_wrong_ad(saved: SavedTable, sources: Mapping[str, list[str]], used: Collection[str]) -> bool:
-    """Return whether every row would get the same ad, though another column seems to hold ads that vary."""
+def _likelier_ads(saved: SavedTable, sources: Mapping[str, list[str]], used: Collection[str]) -> list[str]:
+    """Return columns that seem to hold ads that vary, if every row would otherwise get the same ad."""
     taken = [source for name in AD_FIELDS for source in sources.get(name, ())]
     others = [name for name in saved.head.headings if name not in used and names_an_ad(name)]
-    return bool(taken and others) and _never_varies(saved, taken) and not _never_varies(saved, others)
+    return others if taken and others and _never_varies(saved, taken) and not _never_varies(saved, others) else []
 
 
 def _never_varies(saved: SavedTable, sources: Sequence[str]) -> bool:

@@ -65,6 +65,8 @@ class DateColumn:
         separators = set()
         for cell in self._cells():
             if isinstance(cell, str) and (found := _DAY_AND_MONTH.search(cell)):
+                if len(found[4]) == 2 and not 20 <= int(found[4]) <= date.today().year % 100:
+                    return None  # With no recent year at its end, the date may start with its year.
                 separators.add(found[2])
                 if max(int(found[1]), int(found[3])) > 12:
                     orders.add(int(found[1]) > 12)

@@ -26,6 +26,8 @@ from streamer.records.damage import has_bad_bytes
 from streamer.records.plain_text import JOINER, is_placeholder
 
 _VERDICTS = ("label", "grade")
+# Pairs' hashes rest on this list, so it must not grow.
+_ERRORS_LEFT_OUT = ("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#ERROR!")
 _ROUNDED_FROM = 1e15
 
 
@@ -38,6 +40,7 @@ class Fields(NamedTuple):
     values: dict[str, Any]  # by field. An empty one is left out
     judges: Sequence[Judgment] = ()  # where the row holds several labels
     is_group: bool = False  # Its query stands for many, as `(Low volume terms)` does.
+    faults: Mapping[str, Reject] = {}  # by field. They spoil a record, but not the pair
 
     def per_judge(self) -> list[dict[str, Any]]:
         """Return the fields of each label that the row holds."""
@@ -53,9 +56,10 @@ class FieldReader:
         self.sources = lru_cache(64)(layout.sources)
 
     def read(self, cells: Mapping[str, Any]) -> Fields:
-        """Raise Reject if a cell is damaged, and Stop if it is not clear which column to read."""
+        """Raise Reject if the query or the ad is damaged, and Stop if it is not clear which column to read."""
         values: dict[str, Any] = {}
         judges: Sequence[Judgment] = ()
+        faults = {}
         found = {
             name: {source: _single(cell_at(source, cells), name) for source in sources}
             for name, sources in self.sources(tuple(cells)).items()
@@ -71,7 +75,12 @@ class FieldReader:
                 if name not in ("grade", "reason"):  # Those are extras, and a file's own columns may have their names.
                     raise Stop(f"{self._origin} has two columns for '{name}'. Choose one with --column {name}=NUMBER.")
             elif filled:
-                values[name] = _joined(name, [_undamaged(name, cell) for cell in filled.values()])
+                try:
+                    values[name] = _joined(name, [_undamaged(name, cell) for cell in filled.values()])
+                except Reject as error:
+                    if name in TEXT_FIELDS:
+                        raise
+                    faults[name] = error
             elif name == "grade":
                 values[name] = None  # The label column beside it then holds only labels.
             elif name == "label" and self._null_retracts and any(cells.get(at, "") is None for at in by_source):
@@ -81,13 +90,20 @@ class FieldReader:
             values = {name: value for name, value in values.items() if name not in AD_FIELDS}
         if isinstance(values.get("label"), list):
             judges = _listed_judges(values.pop("label"), values.pop("source", None))
-        return Fields(values, judges, any(map(_is_group, found.get("query", {}).values())))
+        return Fields(values, judges, any(map(_is_group, found.get("query", {}).values())), faults)
 
-    def trusting(self, cells: Mapping[str, Any]) -> Mapping[str, Any]:
+    def trusting(
+        self, cells: Mapping[str, Any], fields: Sequence[str] = ("event_id", *TEXT_FIELDS)
+    ) -> Mapping[str, Any]:
         """Return cells that went through no spreadsheet, with any that only look damaged marked as exact."""
         sources = self.sources(tuple(cells))
-        looked_at = (source for name in ("event_id", *TEXT_FIELDS) for source in sources.get(name, ()))
-        marked = {at: Exact(cells[at]) for at in looked_at if type(cells.get(at)) is str and looks_damaged(cells[at])}
+        marked = {
+            source: Exact(cell)
+            for name in fields
+            for source in sources.get(name, ())
+            if type(cell := cells.get(source)) is str
+            and (looks_damaged(cell) or (name == "event_id" and is_placeholder(cell)))
+        }
         return {**cells, **marked} if marked else cells
 
 
@@ -109,6 +125,8 @@ def field_value(name: str, cell: Any) -> Any:
 
 def _single(cell: Any, name: str) -> Any:
     """A list of one item is that item, as labelling tools write a choice."""
+    if isinstance(cell, list) and name in AD_FIELDS:
+        cell = [item for item in cell if item is not None]
     while isinstance(cell, list) and len(cell) == 1 and name not in ("keywords", "metadata"):
         (cell,) = cell
     return cell
@@ -119,7 +137,7 @@ def _counts(name: str, cell: Any) -> bool:
     if type(cell) is not str:
         return is_filled(cell)
     text = cell.strip()
-    if name in ("description", "keywords") and SPREADSHEET_ERROR.fullmatch(text):
+    if name in ("description", "keywords") and text in _ERRORS_LEFT_OUT:
         return False
     if name in (*AD_FIELDS, *_VERDICTS, "metadata") or (name == "query" and text == "NULL"):
         return bool(text)  # A dash may be a grade, and people do search for `null`.

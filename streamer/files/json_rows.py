@@ -25,7 +25,7 @@ class JsonReader:
 
     def batches(self) -> Iterator[Batch]:
         start = next(self._part.text_chunks(self._encoding), "").lstrip()
-        has_whole_lines = not start.startswith("[") and not re.match(r"\{\s*\n|\{[^\n]*[\[{,]\s*\n\s*[^{\s]", start)
+        has_whole_lines = not re.match(r"\[|\{[^\n]*(?<=[\[{,])[ \t\r]*\n", start)
         chunks = self._lines() if has_whole_lines else self._items()
         numbers = count(1)
         batches = (batch for texts in chunks for batch in self._batches_of(texts, numbers))

@@ -158,13 +158,13 @@ class _Signs:
             if re.search(r"\d\d0\D*$", text):
                 self.marks_before_a_final_zero.add(mark)
         elif amount.readings and amount.readings["."]:
-            self.has_long_integers |= bool(re.search(r"\d{4}", text))
-            self.has_small_integers |= amount.readings["."] < 1_000
+            self.has_long_integers |= bool(re.search(r"\d{5}", text))
+            self.has_small_integers |= amount.readings["."] < 10_000
 
     @property
     def likely_marks(self) -> set[str]:
         """The decimal mark that whole numbers in the same column point to."""
-        if self.has_long_integers:  # Beside 1200, the column does not mark thousands.
+        if self.has_long_integers:  # Beside 12000, thousands are not marked. In Spain, 1200 never is.
             return self.ambiguous_marks
         if self.has_small_integers:  # A writer that kept the zeros of 12.400 as decimals would write 850 as 850.000.
             return {_OTHER_MARK[mark] for mark in self.marks_before_a_final_zero}

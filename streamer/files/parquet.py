@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow
 import pyarrow.parquet
-import pydantic_core
 from more_itertools import constrained_batches
 
 from streamer.errors import Stop
@@ -123,8 +122,20 @@ def _array(values: Sequence[Any], kind: Any) -> Any:
     try:
         return pyarrow.array(values, kind)
     except pyarrow.ArrowTypeError:  # Some timestamps were read as text.
-        texts = pydantic_core.to_jsonable_python(values)
-        return pyarrow.array(texts, _without_nanoseconds(kind, as_text=True)).cast(kind)
+        return pyarrow.array([_as_text(one, kind) for one in values], _without_nanoseconds(kind, as_text=True)).cast(
+            kind
+        )
+
+
+def _as_text(value: Any, kind: Any) -> Any:
+    """Return a value with text in place of each timestamp whose type has nanoseconds."""
+    if isinstance(value, datetime):
+        return value.isoformat() if kind.unit == "ns" else value
+    if isinstance(value, dict):
+        return {field.name: _as_text(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and pyarrow.types.is_map(kind):
+        return [(_as_text(key, kind.key_type), _as_text(item, kind.item_type)) for key, item in value]
+    return [_as_text(item, kind.value_type) for item in value] if isinstance(value, list) else value
 
 
 def _type_of(kinds: set[type]) -> Any:

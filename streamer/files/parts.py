@@ -95,9 +95,8 @@ class Part(NamedTuple):
 
     def check_row_size(self, size: int) -> None:
         if size > MAX_ROW_BYTES:
-            raise Stop(
-                f"{self.path} has a row of over {MAX_ROW_BYTES >> 20} MiB, the limit. Remove its longest column."
-            )
+            limit = f"over {MAX_ROW_BYTES >> 20} MiB, the limit"
+            raise Stop(f"{self.path} has a row of {limit}. Shorten it, or give each record a line of its own.")
 
     def check_width(self, columns: int) -> None:
         if columns > MAX_COLUMNS:

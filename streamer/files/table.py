@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from streamer.files.cells import Input, RecordMaker, UnknownLabel, Unlabelled, l
 from streamer.files.checks import check_encoding, check_fields, check_header
 from streamer.files.escapes import REVIEW_COLUMN, exact, holds_records, is_own, unescaped
 from streamer.files.fields import FieldReader, Fields
-from streamer.files.layout import IGNORE, PAIR_COLUMNS, Layout, cell_at, matching_sources, missing_fields
+from streamer.files.layout import IGNORE, LABEL_FIELDS, PAIR_COLUMNS, Layout, cell_at, matching_sources, missing_fields
 from streamer.files.rows import Batch, RawRow, heading_of
 from streamer.files.saved import SavedTable
 from streamer.files.totals import Totals
@@ -117,9 +117,11 @@ class Table:
         for row in self.rows(labelled=kind is ExpertLabel):
             if row.is_total:
                 continue
+            faults = (one for name, one in row.fields.faults.items() if kind is ExpertLabel or name not in LABEL_FIELDS)
+            problem = row.problem or next(faults, None)
             for fields in row.fields.per_judge() if kind is ExpertLabel else [row.fields.values]:
                 try:
-                    yield row.raw.line, row.problem or maker.make(kind, fields)
+                    yield row.raw.line, problem or maker.make(kind, fields)
                 except Reject as error:
                     yield row.raw.line, error
 
@@ -180,6 +182,8 @@ class Table:
             return restore_own
         if PAIR_COLUMNS["ad"] in self.headings:
             return lambda cells: {**cells, **exact({name: cells.get(name) for name in PAIR_COLUMNS.values()})}
+        if form == "parquet":  # Its ids often come from pandas, which writes 1 as 1.0.
+            return partial(self._fields.trusting, fields=["query"])
         return self._fields.trusting if form == "json" else lambda cells: cells
 
     def _data_lines(self) -> Iterator[int]:

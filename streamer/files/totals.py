@@ -3,9 +3,9 @@
 Their words differ by language, so they are known by their shape. Such a row has no label, and it is one of these:
 
 - Its query is in brackets, as `(Low volume terms)` is.
-- It has a caption, but no query and no ad.
-- It lacks a query or an ad, and stands above or below all the data. Its caption has a colon, as `Total: account` has.
-  Or its numbers are the sums of their columns. Or it is a single cell, with no word or below an empty line.
+- It has no query and no ad, and a caption with a colon, as `Total: campaign` is.
+- It lacks a query or an ad, and stands above or below all the data. Its caption has a colon, or its numbers are the
+  sums of their columns. With no number, it is a note if it has neither query nor ad, or is one cell set apart.
 """
 
 import re
@@ -45,19 +45,24 @@ class Totals:
         from streamer.files.numbers import amount_in
 
         cells = {name: str(cell).strip() for name, cell in raw.cells.items() if is_filled(cell) and _is_given(cell)}
-        numbers = {name: amount.readings for name, text in cells.items() if (amount := amount_in(text)).readings}
-        captions = [text for name, text in cells.items() if name not in numbers]
-        if not captions:
+        amounts = {name: amount for name, text in cells.items() if (amount := amount_in(text)).readings}
+        caption = next((text for name, text in cells.items() if name not in amounts), None)
+        if not caption or caption != values.get("query", caption):
             return False
-        if len(missing) == 2 and "event_id" not in values:
+        has_no_pair = len(missing) == 2
+        has_colon = bool(amounts and _CAPTION_WITH_COLON.match(caption))
+        if has_no_pair and has_colon:
             return True
         first, last, count = self._data
-        if first <= raw.line <= last or not count or captions[0] != values.get("query", captions[0]):
+        if first <= raw.line <= last or not count:
             return False
-        if not numbers:
-            is_set_apart = not re.search(r"\w", captions[0]) or self._follows_an_empty_line(raw.line)
-            return len(cells) == 1 and raw.line > last and is_set_apart
-        return bool(_CAPTION_WITH_COLON.match(captions[0])) or self._are_sums(numbers, captions[0])
+        if amounts:
+            numbers = {name: amount.readings for name, amount in amounts.items() if amount.unit != "%"}
+            return has_colon or self._are_sums(numbers, caption)
+        if self._saved.format in ("json", "parquet"):  # They have no footers, and no rows of units.
+            return False
+        is_set_apart = not re.search(r"\w", caption) or self._follows_an_empty_line(raw.line)
+        return (has_no_pair and "event_id" not in values) or (len(cells) == 1 and raw.line > last and is_set_apart)
 
     @cached_property
     def _data(self) -> tuple[int, int, int]:
@@ -73,22 +78,22 @@ class Totals:
         return {line for batch in self._saved.batches() for line in batch.lines if line >= self._data[1]}
 
     def _follows_an_empty_line(self, line: int) -> bool:
-        return self._saved.format in ("delimited", "workbook") and line - 1 not in self._lines_below_data
+        return line - 1 not in self._lines_below_data
 
     def _are_sums(self, numbers: dict[str, dict[str, float]], caption: str) -> bool:
         """A third of the numbers will do, since rates and averages are no sums.
 
-        A total may also count rows that the report leaves out. Reports give queries in lower case, so a larger number
-        counts only under a caption that is not.
+        A total may also count rows that the report leaves out, so larger numbers will do if most are. Reports give
+        queries in lower case, so that counts only under a caption that starts with a capital.
         """
         names = list(numbers)[:_MOST_COLUMNS_SUMMED]
-        may_exceed = not caption.islower()
-        matches = 0
+        equal = larger = 0
         for name in names:
             if total := self._sum(name):
                 gaps = [value / total - 1 for value in numbers[name].values()]
-                matches += any(abs(gap) <= _ROUNDING or (may_exceed and gap > 0) for gap in gaps)
-        return 3 * matches >= len(names)
+                equal += any(abs(gap) <= _ROUNDING for gap in gaps)
+                larger += max(gaps) >= -_ROUNDING
+        return bool(names) and (3 * equal >= len(names) or (caption[0].isupper() and 2 * larger > len(names)))
 
     def _sum(self, heading: str) -> float | None:
         """Return the sum of a column's data, or None if it cannot be read as numbers."""

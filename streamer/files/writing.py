@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -107,8 +108,15 @@ def _within_limit(path: Path, rows: Iterable[Mapping[str, Any]]) -> Iterator[Map
 
 def _write_delimited(path: Path, columns: Columns, rows: Iterable[Sequence[Any]], separator: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        texts = ([escaped(cell_text(value), formulas=True) for value in row] for row in chain([columns.headings], rows))
+        texts = (map(_delimited_text, row) for row in chain([columns.headings], rows))
         csv.writer(file, delimiter=separator).writerows(texts)
+
+
+def _delimited_text(value: object) -> str:
+    text = cell_text(value)
+    if isinstance(value, float) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        return f"{text}0"  # Otherwise 1.125 could be read as 1125.
+    return escaped(text, formulas=True)
 
 
 def _write_json(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]], *, as_array: bool) -> None:

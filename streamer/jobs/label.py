@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -172,9 +173,9 @@ class LabelJob:
         rehearsals = min(len(judged), settings.rehearsal_calls) if calls else 0
         if calls and self._embedder and self._account.has_answers():
             rehearsals, uncached = await self._uncached(self._embedder, sample)
-            if len(sample) < calls and uncached < len(sample):
-                self.summary.notes.append(f"The share that is cached was found on a sample of {len(sample):,} pairs.")
-            calls = round(calls * uncached / len(sample))
+            if len(sample) < calls:
+                uncached = min(len(sample), math.ceil(uncached + 2 * math.sqrt(uncached) + 3))  # at 95% confidence
+            calls = math.ceil(calls * uncached / len(sample))
         if rehearsals:
             self.summary.notes.append(
                 f"{rehearsals:,} of the calls rehearse judged pairs; rehearsal.labels limits those."

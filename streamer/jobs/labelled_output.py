@@ -1,14 +1,16 @@
 """The file that `label` writes: every row of the input as it was, and then the columns of its result."""
 
 from collections.abc import Iterable, Iterator
+from datetime import date
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from streamer.engine.results import Result
 from streamer.errors import Stop
 from streamer.files.columns import Columns
-from streamer.files.escapes import Exact, exact
-from streamer.files.layout import OWN_PREFIX, PAIR_COLUMNS, TEXT_FIELDS
+from streamer.files.escapes import Exact, Formula, exact
+from streamer.files.layout import OWN_PREFIX, PAIR_COLUMNS, TEXT_FIELDS, Layout
 from streamer.files.table import Row, Table
 from streamer.files.writing import cell_checker, check_size, write_table
 from streamer.records.pairs import Pair
@@ -35,8 +37,9 @@ class LabelledOutput:
         self._fields = ["label", *["grade"] * bool(settings.scale), "probability", "decided_by"]
         self._fields += [*["reason"] * settings.llm.reasons, "error"]
         # Other commands need no options for the output, if it shows the pair where the input's columns do not.
-        self._shows_pair = not table.layout.named(table.headings).keys().isdisjoint(TEXT_FIELDS)
-        self._kinds_lost = _KINDS_LOST.get(path.suffix.lower(), (Exact,))
+        usual = Layout().sources(table.headings)
+        self._shows_pair = any(table.sources.get(name) != usual.get(name) for name in TEXT_FIELDS)
+        self._kinds_lost = (Formula, date, *_KINDS_LOST.get(path.suffix.lower(), (Exact,)))
         self._text_columns = [source for name in TEXT_FIELDS for source in table.sources.get(name, ())]
 
     def note(self, row: Row) -> None:
@@ -46,7 +49,7 @@ class LabelledOutput:
         self._shows_pair |= any(isinstance(cells.get(name), self._kinds_lost) for name in self._text_columns)
         if self._check_cell:
             try:
-                for cell in cells.values():
+                for cell in chain(cells.values(), cells if self.rows == 1 else ()):
                     self._check_cell(cell)
             except Stop as error:
                 raise Stop(f"{self._table.saved.place(row.raw.line)}: {error}") from None

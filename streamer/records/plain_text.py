@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from html.entities import html5
+from itertools import chain
 
 import pydantic_core
 
@@ -28,6 +29,7 @@ _UNSEEN = re.compile(r"<(script|style)\b[^<>]*>(?:(?!<\1\b).)*?</\1\s*>|<!--(?:(
 _ENTITY = re.compile(r"&(?:amp;)?(#?\w{1,12};)")  # Feeds often escape twice.
 _ITEM_BREAK = "\ue000"  # It marks the edges of list items until they are joined. No script uses this character.
 _PLACEHOLDER = re.compile(r"[–—-]+|NULL|\\N|[(\[<](?i:null)[)\]>]")
+_NAME_OF_A_TEXT = re.compile(r"(text|title|headline|description)s?$", re.IGNORECASE)
 _INSERTION = re.compile(r"\{(?:=|keyword|location|customizer|param\d)[^{}:(]*(?:\([^{}]*\))?:([^{}]*)\}", re.I)
 
 
@@ -38,13 +40,14 @@ def is_placeholder(text: str) -> bool:
 
 def plain_query(query: str) -> str:
     """People search for `<br>` and `<li>`, so a query keeps those too."""
-    return _without_html(query, frozenset()) or query
+    return _with_items_apart(_without_html(query, frozenset())) or query
 
 
 def plain_ad(ad: str) -> str:
     """Return the ad as a searcher would have seen it. An ad of which nothing would be left stays as it is."""
-    texts = (_without_html(_INSERTION.sub(r"\1", cell), _SELDOM_CLOSED) for cell in _cells(ad))
-    return JOINER.join(text for text in texts if not is_placeholder(text) and text) or ad
+    shown = _without_html(_INSERTION.sub(r"\1", JOINER.join(_cells(ad))), _SELDOM_CLOSED)
+    texts = map(_with_items_apart, shown.split(JOINER))
+    return JOINER.join(text for text in texts if text and not is_placeholder(text)) or ad
 
 
 def _cells(ad: str) -> Iterator[str]:
@@ -68,19 +71,24 @@ def _leading_array(ad: str) -> tuple[list[str], str]:
             items, end = json.JSONDecoder().raw_decode(ad)
         except ValueError:  # A long ad is cut, which may be in the middle of the array.
             items, end = pydantic_core.from_json(ad, allow_partial="trailing-strings"), len(ad)
-        texts = [text for item in items for text in ([item] if isinstance(item, str) else _texts_in(item))]
+        texts = [list(_texts_in(item)) for item in items]
     except (ValueError, RecursionError):
         return [], ad
     is_whole_cell = end == len(ad) or ad.startswith(JOINER, end)
-    return (texts, ad[end:]) if is_whole_cell else ([], ad)
+    whole_items = texts if ad[:end].endswith("]") else texts[:-1]
+    return (list(chain.from_iterable(texts)), ad[end:]) if is_whole_cell and all(whole_items) else ([], ad)
 
 
-def _texts_in(asset: object) -> Iterator[str]:
-    for name, value in asset.items() if isinstance(asset, dict) else ():
-        if isinstance(value, str) and name.lower().endswith("text"):
-            yield value
-        else:
-            yield from _texts_in(value)
+def _texts_in(item: object, *, is_text: bool = True) -> Iterator[str]:
+    """Yield an item's texts, but not an asset's bookkeeping, such as `"editorialStatus": "Active"`."""
+    if isinstance(item, dict):
+        for name, value in item.items():
+            yield from _texts_in(value, is_text=bool(_NAME_OF_A_TEXT.search(name)))
+    elif isinstance(item, list):
+        for value in item:
+            yield from _texts_in(value, is_text=is_text)
+    elif item is not None and (is_text or " " in str(item)):
+        yield str(item)
 
 
 def _without_html(text: str, seldom_closed: frozenset[str]) -> str:
@@ -91,15 +99,22 @@ def _without_html(text: str, seldom_closed: frozenset[str]) -> str:
 
     def shown_for(tag: re.Match[str]) -> str:
         name = tag["name"]
-        if tag[0] == f"<{name}>" and f"</{name}>" not in visible and name.lower() not in seldom_closed:
+        if tag[0] == f"<{name}>" and name.lower() not in seldom_closed and not _is_closed(name, visible[tag.end() :]):
             return tag[0]
         return "" if tag["inline"] else _ITEM_BREAK if tag["item"] else " "
 
     shown = _TAG.sub(shown_for, visible)
-    if shown == text:
-        return text
-    items = (" ".join(item.split()) for item in shown.split(_ITEM_BREAK))
-    return "; ".join(filter(None, items))
+    return text if shown == text else " ".join(shown.split())
+
+
+def _is_closed(name: str, rest: str) -> bool:
+    """An end tag in another letter case counts only if it comes next, so that `<S> was <s>9</s>` keeps its size."""
+    following = re.search(rf"</?{name}>", rest, re.IGNORECASE)
+    return f"</{name}>" in rest or bool(following and following[0].startswith("</"))
+
+
+def _with_items_apart(text: str) -> str:
+    return "; ".join(filter(None, map(str.strip, text.split(_ITEM_BREAK)))) if _ITEM_BREAK in text else text
 
 
 def _character(entity: re.Match[str]) -> str:

@@ -212,6 +212,7 @@ def test_weights(command, irrelevant):
     [
         (["1.500", "4.500"], "0,25", 25.0),
         (["1.500", "4.5"], "x", 25.0),
+        (["12.400", "1600"], "x", 88.6),  # In Spain, four digits are not grouped.
         (["1.501", "499"], "2,5", 75.0),
         (["1.501", "499"], "2.5", 0.3),
         (["1 500,00 €", "4\u202f500,00 €"], "x", 25.0),
@@ -267,6 +268,9 @@ def test_gzip_and_folders_of_parts_work_for_every_format(suffix):
         ("\n©2026 All rights reserved.", True),
         ("locksmith,--,40,6.00", False),
         ("total,,1,0.10", False),
+        ("靴,,900,90.00", False),
+        ("Nike Air,,1,9%", False),
+        (",,2,0.10,Brand", False),
     ],
 )
 def test_a_total_is_known_by_its_shape(last_rows, is_total):
@@ -274,3 +278,41 @@ def test_a_total_is_known_by_its_shape(last_rows, is_total):
     Path("report.csv").write_text(rows + last_rows, encoding="utf-8")
     events, said = sent("events report.csv")
     assert (len(events), "passed over 1 row" in said, "bad row" in said) == (2, is_total, not is_total)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "events"),
+    [
+        (
+            "no-header.csv",
+            "a,b,\n" * 2 + "a,b,c\n" * 25 + "source,Keywords,\n",
+            "--column query=1 --column title=2",
+            28,
+        ),
+        ("wrapped.json", '{"results": [\n{"query": "a", "title": "b"},\n{"query": "c", "title": "d"}\n]}', "", 2),
+        ("one-ad.csv", "query,title,Product name\na,b,P1\nc,b,P2\n", "--column title=title", 2),
+    ],
+)
+def test_no_row_is_lost(name, text, options, events):
+    Path(name).write_text(text)
+    assert len(sent(f"events {name} {options}")[0]) == events
+
+
+def test_rows_with_other_keys_are_bad_rows_and_nested_ads_are_not_merged():
+    Path("a.jsonl").write_text('{"query": "a", "title": "b"}\n' + '{"searchTerm": "c", "headline": "d"}\n' * 3)
+    assert "3 bad rows" in sent("events a.jsonl")[1]
+    Path("b.jsonl").write_text('{"query": "a", "results": [{"title": "Ridge"}, {"title": "Kettle"}]}')
+    assert "several ads each, in 'results'" in sent("events b.jsonl")[1]
+
+
+def test_labels_output_needs_no_options_to_give_the_same_pairs_and_weights():
+    rows = [
+        {"query": "a", "title": "b", "description": "c", "cost": 1.125, "note": "1,5"},
+        {"query": "d", "title": "e"},
+    ]
+    Path("in.jsonl").write_text("\n".join(json.dumps({"cost": 900} | row) for row in rows))
+    found = []
+    for out in ("out.csv", "out.jsonl"):
+        run(f"label in.jsonl --out {out} --column ignore=description")
+        found.append((seen_by_the_models(out), share(f"{out} --weight cost")))
+    assert (found[0], found[0][0]) == (found[1], ["b", "e"])

@@ -47,7 +47,7 @@ def test_a_workbooks_formatted_empty_cell_costs_nothing_and_an_unsaved_formula_i
     workbook([["query", "title", "description"], *[["q", "t"]] * 30, ["q", "=A1", "d"], ["q", "#REF!"]], XFD9999=None)
     offline("label", "in.xlsx", "--out", "out.csv")
     *good, formula, error = read_csv("out.csv")
-    assert (len(good), len(formula)) == (30, 7)
+    assert (len(good), len(formula), formula["streamer_ad"]) == (30, 9, "")
     assert ("no saved value" in formula["error"], "#REF!" in error["error"]) == (True, True)
 
 

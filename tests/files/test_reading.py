@@ -194,6 +194,8 @@ def test_the_models_see_no_markup_and_the_record_keeps_it():
         ("<s>€9</s> now in <S> and <M>", "€9 now in <S> and <M>"),
         ('[{"text":"Shoes | Sale"},{"text":"Cut sho', "Shoes | Sale | Cut sho"),
         ('[{"size": 4}] | {braces: stay}', None),
+        ('[{"text":"A","description":"B","status":"On"},["C", 42]]', "A | B | C | 42"),
+        ("<B>Shoes | Nike</b> {KeyWord:Tea | Coffee}<style>a | b</style>", "Shoes | Nike Tea | Coffee"),
         ("<br>", None),
     ],
 )
