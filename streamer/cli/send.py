@@ -42,7 +42,7 @@ def events(file: File, *, file_options: FileOptions, dry_run: DryRun = False, co
     if dry_run:
         for event in found:
             print_bytes(encode(event))
-        stderr.print(f"Read {counts['good']:,} rows.")
+        stderr.print(f"Read {counted(counts['good'], 'row')}.")
     else:
         from streamer.operations.send import send_events
 
@@ -81,7 +81,7 @@ def labels(
     if dry_run:
         for _, label in found:
             print_bytes(encode(label))
-        stderr.print(f"Read {counts['good']:,} rows.")
+        stderr.print(f"Read {counted(counts['good'], 'row')}.")
     else:
         from streamer.operations.send import LabelRow, send_labels
         from streamer.stores import store_for

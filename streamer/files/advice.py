@@ -18,9 +18,13 @@ _LIKELY = {
     "description": ("description|beschreibung|説明文",),
     "label": ("label|verdict|judge?ment|relevan|rating|grade|class", "choice|respons|answer"),
 }
+_ABOUT_A_FIELD = re.compile(
+    r"(^|[^a-z])(ids?|sku|asin)$|(doc|item|product|ad|query|term)ids?$|status|type|position|pinned|url|strength|users?$"
+    r"|suggest|predict"
+)
 _NO_TEXT = re.compile(
-    r"(^|[^a-z])(ids?|sku|asin)$|(doc|item|product|ad|query|term)ids?$|campaign|kampagne|group|gruppe|account|customer|"
-    r"advertiser|status|type|position|pinned|url|currency|strength|users?$"
+    rf"{_ABOUT_A_FIELD.pattern}|campaign|kampagne|group|gruppe|account|customer|advertiser|portfolio|currency|"
+    r"date|datum|time|(^|[^a-z])(day|week|month)$"
 )
 _WORD = re.compile(r"(?<![\w-])[^\W\d_]+(?![\w-]*\d)")  # `SKU-1041` and `B07X` are no words.
 _MOST_LISTED = 30
@@ -44,7 +48,9 @@ def advice(missing: Sequence[str], headings: Sequence[str], rows: Sequence[RawRo
     for row in rows[:100]:
         for path, value in _leaves(row.cells):
             samples.setdefault(path, []).append(value)
+    holders = {name.partition(".")[0] for name in samples if name not in headings}
     free = [name for name in samples if not any(name == one or name.startswith(f"{one}.") for one in used)]
+    free = [name for name in free if name not in holders]
     texts = [name for name in free if not _NO_TEXT.search(name.lower()) and _has_words(samples[name], rows)]
     guesses = _guesses(missing, free, texts, needs_ad=not any(re.search("title|^ad$", one.lower()) for one in used))
     listed = ", ".join(repr(heading_of(name)[:40]) for name in headings[:_MOST_LISTED] if heading_of(name))
@@ -78,16 +84,17 @@ def _guesses(missing: Sequence[str], free: list[str], texts: list[str], *, needs
         is_wanted = field in missing or (field in ("title", "description") and needs_ad and "query" in missing)
         is_wanted |= field == "description" and "title" in guesses
         patterns = _LIKELY[field] if field in missing else _LIKELY[field][:1]
-        # A numbered headline may be empty in the first rows, and is wanted all the same.
-        numbered = [name for name in free if re.search(r"\d$", name) and not _NO_TEXT.search(name.lower())]
-        candidates = untaken(free if field == "label" else [name for name in free if name in (*texts, *numbered)])
         for pattern in patterns if is_wanted else ():
-            if likely := [name for name in candidates if re.search(pattern, name.rpartition(".")[2].lower())]:
-                takes_all = field in ("title", "description") and pattern == patterns[0]
-                guesses[field] = likely if takes_all else likely[:1]
+            # The likeliest names need no words under them: a third headline may be empty in the first rows.
+            is_likeliest = pattern == patterns[0]
+            named_well = [name for name in free if not _ABOUT_A_FIELD.search(name.lower())]
+            candidates = untaken(named_well if is_likeliest or field == "label" else texts)
+            if likely := [name for name in candidates if re.search(pattern, name.lower())]:
+                guesses[field] = likely if is_likeliest and field in ("title", "description") else likely[:1]
                 break
     for field in missing:
-        if field not in guesses and untaken(texts):
+        is_only_one_left = len(untaken(texts)) == 1
+        if field not in guesses and untaken(texts) and (field != "label" or is_only_one_left):
             guesses[field] = untaken(texts)[:1]
     return guesses
 
@@ -100,7 +107,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list):
         for inner in value[:20]:
             yield from _leaves(inner, path)
-    else:
+    elif value is not None:
         yield path, value
 
 

@@ -83,7 +83,8 @@ def check_encoding(saved: SavedTable, used: Collection[str], ignored: Collection
             if not text.isascii():
                 (bad if has_bad_bytes(text) else good)[heading] += 1
     spoiled = [heading for heading in bad if heading not in ignored]
-    if spoiled and not any(count >= bad[heading] for heading, count in good.items()):
+    is_partly_right = saved.encoding == "UTF-8" and any(count >= bad[heading] for heading, count in good.items())
+    if spoiled and not is_partly_right:
         raise _another_encoding(saved)
     if unused := [heading for heading in spoiled if heading not in used]:
         raise Stop(
@@ -93,7 +94,11 @@ def check_encoding(saved: SavedTable, used: Collection[str], ignored: Collection
 
 
 def _another_encoding(saved: SavedTable) -> Stop:
-    return Stop(f"{saved.path} is not UTF-8. Give its encoding, as in {_encoding_option(saved, 'cp1252')}")
+    return Stop(
+        f"{saved.path} is not {saved.encoding}. Excel saves in cp1252 in Western Europe and the Americas, cp1250 in "
+        "Central Europe, cp1251 for Cyrillic, cp932 in Japan, gbk in China and cp949 in Korea. A wrong one garbles the "
+        f"text, so give yours, as in {_encoding_option(saved, 'cp1252')}"
+    )
 
 
 def _encoding_option(saved: SavedTable, encoding: str) -> str:

@@ -15,6 +15,7 @@ _ADVICE = "say how to read it with --date-format, such as '%d/%m/%Y %H:%M'"
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d/.-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)\b")
 _EAST_ASIAN = re.compile(r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]")
+_ZONES = {"PST": -8, "PDT": -7, "MDT": -6, "EST": -5, "EDT": -4, "CET": 1, "CEST": 2, "JST": 9}  # in hours
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = range(32_874, 58_441)  # from 1990 to 2059
 
@@ -47,16 +48,28 @@ class DateColumn:
         text = _EAST_ASIAN.sub(r"\1-\2-\3", given[:100])
         text = re.sub(r"\b(GMT|UTC)(?=[+-]\d)", "", text)  # dateutil reads UTC+8 the POSIX way, as 8 hours behind.
         # Two readings that differ in what they assume: a date that is whole and clear comes out the same.
-        month_first = dateutil.parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_utc_only)
+        month_first = dateutil.parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_offset_of)
         may_start_with_day = not re.match(r"\d{4}", text)
         day_first = dateutil.parser.parse(
-            text, default=datetime(2004, 3, 3), dayfirst=may_start_with_day, tzinfos=_utc_only
+            text, default=datetime(2004, 3, 3), dayfirst=may_start_with_day, tzinfos=_offset_of
         )
+        short = _DAY_AND_MONTH.search(text)
+        if short and len(short[4]) == 2 and self._may_start_with_year:
+            raise Reject("invalid", f"{self._name}: '{given[:40]}' may start with its day or its year; {_ADVICE}")
         if month_first == day_first:
             return day_first
-        if _DAY_AND_MONTH.search(text) and self._is_day_first is not None:
+        if short and self._is_day_first is not None:
             return day_first if self._is_day_first else month_first
         raise Reject("invalid", f"{self._name}: '{given[:40]}' is ambiguous; {_ADVICE}")
+
+    @cached_property
+    def _may_start_with_year(self) -> bool:
+        """Whether all dates such as 26/04/03 start with a recent year, or some end with a number that is none."""
+        this_year = date.today().year % 100
+        dates = (_DAY_AND_MONTH.search(cell) for cell in self._cells() if isinstance(cell, str))
+        ends = {(int(found[1]), int(found[4])) for found in dates if found and len(found[4]) == 2}
+        starts_with_years = all(20 <= first <= this_year for first, _ in ends)
+        return starts_with_years or not all(15 <= last <= this_year + 1 for _, last in ends)
 
     @cached_property
     def _is_day_first(self) -> bool | None:
@@ -65,8 +78,6 @@ class DateColumn:
         separators = set()
         for cell in self._cells():
             if isinstance(cell, str) and (found := _DAY_AND_MONTH.search(cell)):
-                if len(found[4]) == 2 and not 20 <= int(found[4]) <= date.today().year % 100:
-                    return None  # With no recent year at its end, the date may start with its year.
                 separators.add(found[2])
                 if max(int(found[1]), int(found[3])) > 12:
                     orders.add(int(found[1]) > 12)
@@ -85,7 +96,9 @@ def _from_number(text: str) -> datetime:
     return moment
 
 
-def _utc_only(zone: str | None, offset: int | None) -> int | None:
+def _offset_of(zone: str | None, offset: int | None) -> int | None:
+    if zone in _ZONES and offset is None:
+        return 3_600 * _ZONES[zone]
     if zone and offset is None:
         raise ValueError("names such as CST stand for several time zones")
     return offset

@@ -78,6 +78,9 @@ class DelimitedReader:
         line = self._dialect.start.place + self._header_lines + 1
         unfinished = ""  # the start of a row whose quoted cell goes on in the next chunk
         for chunk in chain([first], chunks):
+            if not unfinished and chunk.isspace():
+                line += chunk.count("\n") or chunk.count("\r")
+                continue
             text = unfinished + chunk
             if regular := self._parse_regular(text, line):
                 batch, line_count, unfinished = regular

@@ -29,11 +29,13 @@ _RECORD_MARKS = (
 _LABEL_OUTPUT_MARK = "decided_by"
 _CHOSEN_FROM_A_LIST = ("label", "grade")
 
-SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!|CALC!|ERROR!|NV|WERT!|BEZUG!)")
+SPREADSHEET_ERROR = re.compile(
+    r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!|CALC!|ERROR!|NV|WERT!|BEZUG!|NOM\?|VALEUR!)"
+)
 ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d+")
 INTEGER_WITH_POINT = re.compile(r"(\d+)\.0")
-_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-TURNED_INTO_A_DATE = re.compile(rf"\d\d?-{_MONTH}(-\d\d)?|{_MONTH}-\d\d|\d{{4}}-\d\d-\d\d[ T]00:00:00")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mrz|Mai|Okt|Dez)"
+TURNED_INTO_A_DATE = re.compile(rf"\d\d?-{_MONTH}(-\d\d)?|{_MONTH}-\d\d|\d\d\. {_MONTH}|\d{{4}}-\d\d-\d\d[ T]00:00:00")
 GROUP_OF_QUERIES = re.compile(r"[(（][^()（）]+[)）]")  # such as `(Low volume terms)`
 _DAMAGE = (SPREADSHEET_ERROR, ROUNDED_NUMBER, INTEGER_WITH_POINT, TURNED_INTO_A_DATE)
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")

@@ -34,6 +34,7 @@ _ROUNDED_FROM = 1e15
 class Judgment(NamedTuple):
     source: str | None
     label: Any
+    labeled_at: Any = None
 
 
 class Fields(NamedTuple):
@@ -44,7 +45,8 @@ class Fields(NamedTuple):
 
     def per_judge(self) -> list[dict[str, Any]]:
         """Return the fields of each label that the row holds."""
-        return [self.values | {"label": one.label, "source": one.source} for one in self.judges] or [self.values]
+        own = ({name: value for name, value in one._asdict().items() if value is not None} for one in self.judges)
+        return [self.values | fields for fields in own] or [self.values]
 
 
 class FieldReader:
@@ -89,7 +91,7 @@ class FieldReader:
         if not any(_has_text(cell) for name in AD_FIELDS for cell in found.get(name, {}).values()):
             values = {name: value for name, value in values.items() if name not in AD_FIELDS}
         if isinstance(values.get("label"), list):
-            judges = _listed_judges(values.pop("label"), values.pop("source", None))
+            judges = _listed_judges(values)
         return Fields(values, judges, any(map(_is_group, found.get("query", {}).values())), faults)
 
     def trusting(
@@ -139,7 +141,7 @@ def _counts(name: str, cell: Any) -> bool:
     text = cell.strip()
     if name in ("description", "keywords") and text in _ERRORS_LEFT_OUT:
         return False
-    if name in (*AD_FIELDS, *_VERDICTS, "metadata") or (name == "query" and text == "NULL"):
+    if name in (*AD_FIELDS, *_VERDICTS, "metadata") or (name == "query" and text.isalpha()):
         return bool(text)  # A dash may be a grade, and people do search for `null`.
     return bool(text) and not is_placeholder(text)
 
@@ -161,6 +163,10 @@ def _undamaged(name: str, cell: Any) -> Any:
     if has_bad_bytes(cell):
         raise Reject("invalid", f"{name}: it is not UTF-8, though other text in the file is; type it again")
     value = field_value(name, cell)
+    if name == "query" and isinstance(value, dict | list):
+        raise Reject(
+            "invalid", "query: it holds several; give an object for each row, as pandas' orient='records' does"
+        )
     if isinstance(cell, Exact) or name not in ("event_id", "query", "ad", "title"):
         return value
     text = str(value)
@@ -180,11 +186,13 @@ def _joined(name: str, values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else (", " if name == "keywords" else JOINER).join(map(str, values))
 
 
-def _listed_judges(labels: Sequence[Any], sources: Any) -> list[Judgment]:
-    """Labelling tools list the answers to a pair in one cell, and who gave them in another."""
-    names = sources if isinstance(sources, list) and len(sources) == len(labels) else [None] * len(labels)
-    return [
-        Judgment(field_value("source", _single(name, "source")), field_value("label", _single(label, "label")))
-        for name, label in zip(names, labels, strict=True)
-        if is_filled(label)
-    ]
+def _listed_judges(values: dict[str, Any]) -> list[Judgment]:
+    """Take the lists out of a row's values. Labelling tools list answers, judges and dates apart."""
+    size = len(values["label"])
+    lists = {name: values.pop(name) for name in Judgment._fields if isinstance(values.get(name), list)}
+    columns = [lists[name] if len(lists.get(name, ())) == size else [None] * size for name in Judgment._fields]
+    judges = (
+        Judgment(*(field_value(name, _single(cell, name)) for name, cell in zip(Judgment._fields, cells, strict=True)))
+        for cells in zip(*columns, strict=True)
+    )
+    return [judge for judge in judges if is_filled(judge.label)]

@@ -1,5 +1,6 @@
 """A table's rows as they were saved, whatever its format, and whether it is one file or a folder of parts."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,7 @@ class SavedTable:
         self._layout = layout
         self._parts = parts_of(path)
         self.format = self._parts[0].format
+        self.encoding = re.sub(r"(?i)^utf[-_]?8.*", "UTF-8", layout.encoding_of(path))
         self._readers: dict[Path, Reader] = {}
         self._lines_before: dict[Path, int] = {}
 

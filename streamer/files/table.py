@@ -14,10 +14,10 @@ from streamer.files.cells import Input, RecordMaker, UnknownLabel, Unlabelled, l
 from streamer.files.checks import check_encoding, check_fields, check_header
 from streamer.files.escapes import REVIEW_COLUMN, exact, holds_records, is_own, unescaped
 from streamer.files.fields import FieldReader, Fields
-from streamer.files.layout import IGNORE, LABEL_FIELDS, PAIR_COLUMNS, Layout, cell_at, matching_sources, missing_fields
+from streamer.files.layout import IGNORE, LABEL_FIELDS, PAIR_COLUMNS, Layout, cell_at, matching_sources
 from streamer.files.rows import Batch, RawRow, heading_of
 from streamer.files.saved import SavedTable
-from streamer.files.totals import Totals
+from streamer.files.totals import Totals, lacking
 from streamer.records.events import ExpertLabel
 
 _MOST_LISTED = 20
@@ -188,7 +188,7 @@ class Table:
 
     def _data_lines(self) -> Iterator[int]:
         rows = map(self._without_totals, self.saved.rows())
-        return (row.raw.line for row in rows if row.problem or not missing_fields(row.fields.values, labelled=False))
+        return (row.raw.line for row in rows if row.problem or not lacking(row.fields.values))
 
     def _values(self, field: str) -> Iterator[object]:
         rows = map(self._without_totals, self.saved.rows())

@@ -2,6 +2,7 @@
 
 Their words differ by language, so they are known by their shape. Such a row has no label, and it is one of these:
 
+- It is a line of dashes.
 - Its query is in brackets, as `(Low volume terms)` is.
 - It has no query and no ad, and a caption with a colon, as `Total: campaign` is.
 - It lacks a query or an ad, and stands above or below all the data. Its caption has a colon, or its numbers are the
@@ -9,19 +10,20 @@ Their words differ by language, so they are known by their shape. Such a row has
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 from streamer.errors import Stop
 from streamer.files.fields import Fields
-from streamer.files.layout import missing_fields
+from streamer.files.layout import AD_FIELDS, missing_fields
 from streamer.files.rows import RawRow, is_filled
 from streamer.files.saved import SavedTable
 from streamer.records.plain_text import is_placeholder
 
 _CAPTION_WITH_COLON = re.compile(r"[^:：]{1,40}(:(\s|$)|：)")
+_RULE = re.compile(r"\s*[-=+]{3,}\s*")  # as SQL clients draw under the header
 _ROUNDING = 0.001  # of a sum, since a report rounds each row
 _MOST_COLUMNS_SUMMED = 6
 
@@ -35,9 +37,11 @@ class Totals:
 
     def covers(self, raw: RawRow, fields: Fields) -> bool:
         values = fields.values
-        missing = missing_fields(values, labelled=False)
+        missing = lacking(values)
         if not missing and not fields.is_group:
             return False
+        if all(_RULE.fullmatch(str(cell)) for cell in raw.cells.values() if is_filled(cell)):
+            return True
         if fields.judges or _is_given(values.get("label", "")) or values.get("grade"):
             return False
         if fields.is_group:
@@ -46,8 +50,8 @@ class Totals:
 
         cells = {name: str(cell).strip() for name, cell in raw.cells.items() if is_filled(cell) and _is_given(cell)}
         amounts = {name: amount for name, text in cells.items() if (amount := amount_in(text)).readings}
-        caption = next((text for name, text in cells.items() if name not in amounts), None)
-        if not caption or caption != values.get("query", caption):
+        caption = next((text for name, text in cells.items() if name not in amounts), "")
+        if not (caption or amounts) or caption != values.get("query", caption):
             return False
         has_no_pair = len(missing) == 2
         has_colon = bool(amounts and _CAPTION_WITH_COLON.match(caption))
@@ -58,8 +62,8 @@ class Totals:
             return False
         if amounts:
             numbers = {name: amount.readings for name, amount in amounts.items() if amount.unit != "%"}
-            return has_colon or self._are_sums(numbers, caption)
-        if self._saved.format in ("json", "parquet"):  # They have no footers, and no rows of units.
+            return (has_colon and bool(missing_fields(values, labelled=False))) or self._are_sums(numbers, caption)
+        if self._saved.format in ("json", "parquet") or not missing_fields(values, labelled=False):
             return False
         is_set_apart = not re.search(r"\w", caption) or self._follows_an_empty_line(raw.line)
         return (has_no_pair and "event_id" not in values) or (len(cells) == 1 and raw.line > last and is_set_apart)
@@ -93,7 +97,7 @@ class Totals:
                 gaps = [value / total - 1 for value in numbers[name].values()]
                 equal += any(abs(gap) <= _ROUNDING for gap in gaps)
                 larger += max(gaps) >= -_ROUNDING
-        return bool(names) and (3 * equal >= len(names) or (caption[0].isupper() and 2 * larger > len(names)))
+        return bool(names) and (3 * equal >= len(names) or (caption[:1].isupper() and 2 * larger > len(names)))
 
     def _sum(self, heading: str) -> float | None:
         """Return the sum of a column's data, or None if it cannot be read as numbers."""
@@ -112,6 +116,12 @@ class Totals:
                     total += np.nansum(column.read(batch.column(heading))[(first <= lines) & (lines <= last)])
                 self._sums[heading] = total
         return self._sums[heading]
+
+
+def lacking(values: Mapping[str, Any]) -> list[str]:
+    """Return which of a query and an ad a row lacks. Some reports repeat a total's caption in place of the ad."""
+    repeats_query = "query" in values and [values[name] for name in AD_FIELDS if name in values] == [values["query"]]
+    return ["title"] if repeats_query else missing_fields(values, labelled=False)
 
 
 def _is_given(value: Any) -> bool:

@@ -72,7 +72,7 @@ def explaining(path: Path) -> Iterator[None]:
     except OSError as error:
         advice = {
             errno.ENOENT: "Create its folder, or choose another --out",
-            errno.ENOSPC: "Free some space, and run this again",
+            **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space, and run this again"),
         }.get(error.errno or 0, "Choose another --out. If a spreadsheet has the file open, close that")
         raise Stop(f"cannot write {path} ({error.strerror or error}). {advice}.") from None
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
 from itertools import chain
 from pathlib import Path
@@ -32,8 +33,13 @@ def write_xlsx(path: Path, columns: Columns, rows: Iterable[Sequence[Any]]) -> N
         if choices := columns.choices.get(name):
             cells = f"{get_column_letter(number)}2:{get_column_letter(number)}1048576"
             sheet.data_validations.append(DataValidation("list", f'"{",".join(choices)}"', sqref=cells))
-    for row in chain([columns.headings], rows):
-        sheet.append([_cell(sheet, value) for value in row])
+    try:
+        for row in chain([columns.headings], rows):
+            sheet.append([_cell(sheet, value) for value in row])
+    except BaseException:
+        with suppress(Exception):  # A sheet that is left open fails again as it is collected, with a traceback.
+            sheet.close()
+        raise
     book.save(path)
 
 

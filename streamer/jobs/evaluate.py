@@ -61,7 +61,7 @@ class Evaluation:
                     caller = account.counting_caller(settings, is_learning=contender.policy in LEARN_FROM_ANSWERS)
                     for split in self._splits:
                         await run(contender, split, self._embedder(settings.embedder), caller)
-                    calls = caller.calls
+                    calls = min(calls, caller.calls)
                 costs[contender.name] = contender.cost(self._splits, calls, account.reply_tokens(settings))
             total = sum(cost.calls for cost in costs.values())
             return costs, assumptions(self._settings, total, account.reply_tokens(self._settings))

@@ -23,7 +23,6 @@ class CountingCaller(Caller):
         self.calls = 0
         self.is_learning = is_learning
         self._answers = cache
-        self._counted: set[int] = set()
         self._knows_prompts = True
 
     async def ask(self, prompt: Prompt, on_suspicion: Callable[[], None] = lambda: None) -> Answer:
@@ -32,7 +31,6 @@ class CountingCaller(Caller):
             raise kept
         if kept:
             return kept
-        self.calls += not (self._knows_prompts and hash(prompt.text) in self._counted)
-        self._counted.add(hash(prompt.text))
+        self.calls += 1
         self._knows_prompts &= not self.is_learning
         return _STAND_IN

@@ -14,7 +14,7 @@ import pydantic_core
 
 JOINER = " | "  # between an ad's title, description and keywords
 
-_INLINE = "a|abbr|b|big|code|em|font|i|mark|s|small|span|strike|strong|sub|sup|u"
+_INLINE = "a|abbr|b|big|code|del|em|font|i|ins|mark|s|small|span|strike|strong|sub|sup|u"
 _ITEM = "dd|dt|li|tr"
 _BLOCK = (
     "article|blockquote|body|br|center|div|dl|figure|footer|h[1-6]|head|header|hr|html|iframe|img|link|meta|"
@@ -25,10 +25,11 @@ _SELDOM_CLOSED = frozenset({"br", "hr", "li", "ol", "p", "ul"})
 _TAG = re.compile(
     rf"</?(?P<name>(?P<inline>{_INLINE})|(?P<item>{_ITEM})|{_BLOCK})(?:\s+[\w:-]+\s*=[^<>]*)?\s*/?>", re.IGNORECASE
 )
+_ALT = re.compile(r"""\salt\s*=\s*(["'])(.*?)\1""", re.IGNORECASE)  # what stands for a picture
 _UNSEEN = re.compile(r"<(script|style)\b[^<>]*>(?:(?!<\1\b).)*?</\1\s*>|<!--(?:(?!<!--).)*?-->", re.I | re.DOTALL)
 _ENTITY = re.compile(r"&(?:amp;)?(#?\w{1,12};)")  # Feeds often escape twice.
 _ITEM_BREAK = "\ue000"  # It marks the edges of list items until they are joined. No script uses this character.
-_PLACEHOLDER = re.compile(r"[–—-]+|NULL|\\N|[(\[<](?i:null)[)\]>]")
+_PLACEHOLDER = re.compile(r"[–—-]+|NULL|NaN|nan|<NA>|\\N|[(\[<](?i:null)[)\]>]")
 _NAME_OF_A_TEXT = re.compile(r"(text|title|headline|description)s?$", re.IGNORECASE)
 _INSERTION = re.compile(r"\{(?:=|keyword|location|customizer|param\d)[^{}:(]*(?:\([^{}]*\))?:([^{}]*)\}", re.I)
 
@@ -101,6 +102,8 @@ def _without_html(text: str, seldom_closed: frozenset[str]) -> str:
         name = tag["name"]
         if tag[0] == f"<{name}>" and name.lower() not in seldom_closed and not _is_closed(name, visible[tag.end() :]):
             return tag[0]
+        if described := _ALT.search(tag[0]):
+            return f" {described[2]} "
         return "" if tag["inline"] else _ITEM_BREAK if tag["item"] else " "
 
     shown = _TAG.sub(shown_for, visible)

@@ -77,11 +77,12 @@ def test_following_the_advice_gives_the_reports_rows_and_no_total(name, queries)
 
 def test_advice_takes_every_headline_and_no_id_or_campaign():
     Path("ads.csv").write_text(
-        "Campaign Name,Ad ID,Search keyword,Search term,Headline 1,Headline 1 position,Headline 2,Description 1\n"
-        "Spring sale,17,boots,red boots,Boots for less,--,,Free returns\n"
+        "Date,Campaign Name,Ad ID,Search keyword,Customer Search Term,Headline 1,Headline 1 position,"
+        "Headline 2,Description 1\n"
+        "1 Sep,Spring sale,17,boots,red boots,Boots for less,--,,Free returns\n"
     )
     assert advised(sent("events ads.csv")[1]) == (
-        "--column 'query=Search term' --column 'title=Headline 1' --column 'title=Headline 2' "
+        "--column 'query=Customer Search Term' --column 'title=Headline 1' --column 'title=Headline 2' "
         "--column 'description=Description 1'"
     )
 
@@ -264,6 +265,9 @@ def test_gzip_and_folders_of_parts_work_for_every_format(suffix):
         ("Итого,,30,4.50", True),
         ("合計,--,30,4.50", True),
         ("Gesamt,,95,12.00", True),
+        (",,30,$4.50", True),
+        ("Total,Total,30,4.50", True),
+        ("-----,-----,---,---", True),
         (",,30,4.50,Summe", True),
         ("\n©2026 All rights reserved.", True),
         ("locksmith,--,40,6.00", False),

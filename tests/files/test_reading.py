@@ -106,6 +106,8 @@ def test_every_bad_row_is_reported_by_its_line(table):
         ("45720.375", None, True),
         ("04.03.2025 09:00", None, True),
         ("2025年3月4日 09:00", None, True),
+        ("Tue Mar 04 01:00:00 PST 2025", None, True),
+        ("25/03/04 09:00", None, False),
         ("123456", None, False),
         ("March 2025", None, False),
     ],
