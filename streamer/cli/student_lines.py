@@ -7,12 +7,14 @@ from typing import Any
 
 from streamer.llm.cost import money
 
+_NOT_DUE = "the first is trained after student.min_answers answers"
 _KINDS = {"met": "queries that it has met", "new": "new queries"}
 
 
 def student_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not figures["version"]:
-        yield "student", "none yet: the first is trained after student.min_answers answers"
+        cause = "it failed, as the warning says" if figures.get("has_failed") else _NOT_DUE
+        yield "student", f"none yet: {cause}"
         return
     age = timedelta(seconds=max(0, round(time.time() - figures["trained_at"])))
     kinds = " and ".join(_KINDS[kind] for kind in figures["certified"])
@@ -40,5 +42,8 @@ def saving_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def forecast_lines(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if shares := figures["would_save"]:
-        each = ", ".join(f"{share:.0%} at {promise}" for promise, share in shares.items())
-        yield "would save", f"of the calls, by skip.disagreement: {each}"
+        each = ", ".join(f"{share:.0%} with {promise}" for promise, share in shares.items())
+        yield (
+            "would save",
+            f"of further calls, {each} as skip.disagreement. A new job also pays to train and check its student",
+        )

@@ -246,6 +246,7 @@ class LabelJob:
         await engine.run(batches())
         if engine.student:
             self.summary.student = engine.student.certificate.figures() | engine.student.tally.savings()._asdict()
+            self.summary.student["has_failed"] = bool(engine.student.failures.messages)
             self.summary.notes += (
                 f"{message[0].upper()}{message[1:]}." for message in engine.student.failures.messages
             )
