@@ -105,7 +105,7 @@ def test_enabled_alone_it_forecasts_and_skips_nothing(promising, llm, monkeypatc
     monkeypatch.delenv("STREAMER_SKIP__DISAGREEMENT")
     monkeypatch.setenv("STREAMER_STUDENT__ENABLED", "true")
     save_csv("pairs.csv", shop(900, "row"), labelled=False)
-    assert "Would save: of the calls, by skip.disagreement:" in promising(*LABEL)
+    assert "Would save: of further calls," in promising(*LABEL)
     assert {row["decided_by"] for row in read_csv("out.csv")} == {"llm"}
 
 
