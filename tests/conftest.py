@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -83,3 +84,14 @@ def offline(llm, monkeypatch, tmp_path):
 def cluster(broker, llm, tmp_path):
     with Cluster(broker, llm.url, tmp_path) as made:
         yield made
+
+
+@pytest.fixture
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

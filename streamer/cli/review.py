@@ -16,7 +16,8 @@ _SHORTEST_TOKEN = 12
 def review(
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a sheet, and serve no page.")] = None,
     judge: Annotated[
-        str | None, typer.Option(help="The labels' source.", show_default="your login, on the page")
+        str | None,
+        typer.Option(help="The labels' source.", show_default="your login on the page, or a new name for each sheet"),
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 for any free one.")] = 8765,
     token: Annotated[

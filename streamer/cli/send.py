@@ -15,8 +15,9 @@ from streamer.cli.common import Config, print_bytes, printable, start, stderr, w
 from streamer.cli.file_options import FileOptions, takes_file_options
 from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, Unlabelled
-from streamer.files.escapes import REVIEW_COLUMN
+from streamer.files.escapes import REQUEST_COLUMN, REVIEW_COLUMN
 from streamer.files.judged import Disputes, outvoted, outvoted_notes, pair_key
+from streamer.files.sheets import SheetRequest
 from streamer.files.table import Table
 from streamer.records.events import Event, ExpertLabel
 from streamer.records.parsing import encode
@@ -114,8 +115,11 @@ def _requested_ms(sheet: Table) -> dict[int, int]:
     """Return when each line's review was requested. A time that a spreadsheet has rewritten is left out."""
     times = {}
     for raw in sheet.saved.rows():
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(str(raw.cells.get(REVIEW_COLUMN)))
+        with suppress(ValueError, Reject):
+            if REQUEST_COLUMN in raw.cells:
+                moment = SheetRequest.from_cell(raw.cells[REQUEST_COLUMN]).requested_at.astimezone(UTC)
+            else:
+                moment = datetime.fromisoformat(str(raw.cells.get(REVIEW_COLUMN)))
             if moment.tzinfo is UTC:
                 times[raw.line] = round(1000 * moment.timestamp())
     return times
@@ -136,7 +140,7 @@ def _report_rows(counts: Counter[str], table: Table) -> None:
     warn(table.notes)
     if counts["blank"]:
         stderr.print(f"Passed over {counted(counts['blank'], 'row')} with no label.")
-    if ignored := sorted(table.ignored_columns - {REVIEW_COLUMN}):
+    if ignored := sorted(table.ignored_columns - {REVIEW_COLUMN, REQUEST_COLUMN}):
         stderr.print(printable(f"Ignored columns: {', '.join(ignored[:20])}. Use one with --column FIELD=COLUMN."))
     if counts["bad"]:
         raise Stop(f"did not send {counted(counts['bad'], 'bad row')}, listed above. Fix and send only those.")

@@ -19,7 +19,10 @@ class LongInteger(int):
 class Columns:
     kinds: dict[str, set[type]] = field(default_factory=dict)  # of each column's values, in order
     arrow_types: Mapping[str, Any] = field(default_factory=dict)  # of those that came from Parquet
-    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what a workbook offers in a column's cells
+    # Only a workbook holds these.
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # all that a column's cells may hold
+    widths: Mapping[str, int] = field(default_factory=dict)  # in characters, of the columns whose text is wrapped
+    guidelines: Sequence[str] = ()  # the lines of a second sheet
 
     def note(self, cells: Mapping[str, Any]) -> None:
         for name, value in cells.items():

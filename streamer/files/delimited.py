@@ -25,7 +25,6 @@ from streamer.files.rows import Batch, RawRow, RowBatch, distinct_names
 from streamer.records.damage import has_bad_bytes
 
 _QUOTE, _LINE_FEED = ord('"'), ord("\n")
-_BLOCK_BYTES = 1 << 19  # Arrow gives each block to a thread.
 _CELLS_IN_A_BATCH = 500_000
 _HOW_TO_QUOTE = 'Put a cell with " in quotes, and double the "'
 
@@ -53,7 +52,7 @@ class ArrowBatch:
         return [RawRow(line, dict(zip(self.headings, cells, strict=True))) for line, cells in rows]
 
     def column(self, heading: str) -> Any:
-        return self._table.column(self.headings.index(heading)).combine_chunks()
+        return self._table.column(self.headings.index(heading)).chunk(0)
 
 
 class DelimitedReader:
@@ -102,7 +101,10 @@ class DelimitedReader:
         dialect = self._dialect
         if dialect.is_spaced or not dialect.separator.isascii() or text.startswith("\ufeff"):  # Arrow would drop it.
             return None
-        encoded = text.encode(errors="surrogatepass")
+        try:
+            encoded = text.encode()
+        except UnicodeEncodeError:  # Some bytes did not decode.
+            return None
         data = np.frombuffer(encoded, np.uint8)
         line_ends = np.flatnonzero(data == _LINE_FEED)
         quotes = np.flatnonzero(data == _QUOTE) if dialect.is_quoted else np.array([], int)
@@ -113,14 +115,13 @@ class DelimitedReader:
         if not self._quotes_are_at_cell_edges(data, quotes) or not text.endswith("\n"):
             return None
         row_ends = line_ends[last_lines]
-        longest_row = int(np.diff(row_ends, prepend=-1).max())
         has_line_breaks = len(last_lines) <= last_lines[-1]
-        table = self._arrow_table(pyarrow.py_buffer(encoded)[: row_ends[-1] + 1], longest_row, has_line_breaks)
+        table = self._arrow_table(pyarrow.py_buffer(encoded)[: row_ends[-1] + 1], has_line_breaks)
         if table is None or len(table) != len(last_lines) or self._has_row_to_leave_out(table):
             return None
         lines = first_line + np.concatenate([[0], last_lines[:-1] + 1])
-        rest = encoded[row_ends[-1] + 1 :].decode(errors="surrogatepass")
-        return ArrowBatch(self._headings, lines, table), int(last_lines[-1]) + 1, rest
+        rest = encoded[row_ends[-1] + 1 :].decode()
+        return ArrowBatch(self._headings, lines, table.combine_chunks()), int(last_lines[-1]) + 1, rest
 
     def _quotes_are_at_cell_edges(self, data: NDArray[np.uint8], quotes: NDArray[np.intp]) -> bool:
         """A doubled quote mark counts as one that closes and one that opens."""
@@ -128,18 +129,18 @@ class DelimitedReader:
         neighbours = np.concatenate([data[opening[opening > 0] - 1], data[closing[closing < len(data) - 1] + 1]])
         return bool(np.isin(neighbours, list(f'{self._dialect.separator}"\r\n'.encode())).all())
 
-    def _arrow_table(self, data: Any, longest_row: int, has_line_breaks: bool) -> Any:
-        """Return None if a row has another number of cells than the header, or has bytes that did not decode."""
+    def _arrow_table(self, data: Any, has_line_breaks: bool) -> Any:
+        """Return None if a row has another number of cells than the header."""
         names = [str(number) for number in range(len(self._headings))]
         quote = '"' if self._dialect.is_quoted else False
         try:
             return pyarrow.csv.read_csv(
                 pyarrow.BufferReader(data),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=max(_BLOCK_BYTES, 2 * longest_row)),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
                 pyarrow.csv.ParseOptions(
                     delimiter=self._dialect.separator, quote_char=quote, newlines_in_values=has_line_breaks
                 ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string()), check_utf8=False),
             )
         except pyarrow.ArrowInvalid:
             return None

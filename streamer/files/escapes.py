@@ -16,6 +16,7 @@ from typing import Any
 from streamer.records.plain_text import is_placeholder
 
 REVIEW_COLUMN = "requested_at"
+REQUEST_COLUMN = "streamer_request"
 AUDIT_COLUMN = "audit_line"
 EXPORTED_LABELS = ("event_id", "query", "title", "label", "grade", "reason", "source", "labeled_at")
 # Tables of records: exported labels and decisions, review and audit sheets, and the pairs of an evaluation.
@@ -23,6 +24,7 @@ _RECORD_MARKS = (
     set(EXPORTED_LABELS),
     {"decision_id", "decided_at", "decided_by"},
     {REVIEW_COLUMN, "decision_id"},
+    {REQUEST_COLUMN},
     {AUDIT_COLUMN},
     {"event_id", "query", "ad", "expert"},
 )

@@ -70,7 +70,7 @@ class SavedTable:
 
     def place(self, line: int) -> str:
         """Return the file and the line in it of a row that has been read, for a message."""
-        path = [path for path, before in self._lines_before.items() if before < line][-1]
+        path = [path for path, before in self._lines_before.copy().items() if before < line][-1]
         return f"{path}:{line - self._lines_before[path]}"
 
     def arrow_types(self) -> dict[str, Any]:

@@ -12,11 +12,12 @@ import pydantic_core
 from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, RecordMaker, UnknownLabel, Unlabelled, likely_meaning
 from streamer.files.checks import check_encoding, check_fields, check_header
-from streamer.files.escapes import REVIEW_COLUMN, exact, holds_records, is_own, unescaped
+from streamer.files.escapes import REQUEST_COLUMN, REVIEW_COLUMN, exact, holds_records, is_own, unescaped
 from streamer.files.fields import FieldReader, Fields
 from streamer.files.layout import IGNORE, LABEL_FIELDS, PAIR_COLUMNS, Layout, cell_at, matching_sources
 from streamer.files.rows import Batch, RawRow, heading_of
 from streamer.files.saved import SavedTable
+from streamer.files.sheets import as_requested, check_alignment
 from streamer.files.totals import Totals, lacking
 from streamer.records.events import ExpertLabel
 
@@ -75,7 +76,7 @@ class Table:
     @property
     def is_review_sheet(self) -> bool:
         """Experts answer as much of such a sheet as they have time for."""
-        return REVIEW_COLUMN in self.headings
+        return REVIEW_COLUMN in self.headings or REQUEST_COLUMN in self.headings
 
     def batches(self) -> Iterator[Batch]:
         """Yield the rows as they were saved, for a caller that needs only a few columns."""
@@ -98,6 +99,8 @@ class Table:
         self.check_form()
         if self.headings:
             check_fields(self.saved, self.layout, labelled=labelled)
+        if REQUEST_COLUMN in self.headings:
+            check_alignment(self.saved)
 
     def rows(self, *, labelled: bool = False) -> Iterator[Row]:
         self.check(labelled=labelled)
@@ -158,7 +161,8 @@ class Table:
         """Read a row without asking whether it is a total."""
         raw = raw._replace(cells=self._restore(raw.cells))
         try:
-            return Row(raw, self._fields.read(raw.cells), raw.problem)
+            cells = as_requested(raw.cells) if REQUEST_COLUMN in raw.cells else raw.cells
+            return Row(raw, self._fields.read(cells), raw.problem)
         except Reject as error:
             return Row(raw, Fields({}), raw.problem or error)
 

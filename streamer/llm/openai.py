@@ -158,7 +158,10 @@ def _also_billed(error: Retry | Reject, earlier: Usage | None) -> Retry | Reject
 def _http_client(settings: LlmSettings, base_url: str) -> httpx2.AsyncClient:
     # The SDK's default pool of 1,000 connections would silently cap higher concurrency.
     limits = httpx2.Limits(max_connections=settings.concurrency + 1, keepalive_expiry=15)
-    guard = KeyGuard(httpx2.URL(base_url))
+    try:
+        guard = KeyGuard(httpx2.URL(base_url))
+    except httpx2.InvalidURL:
+        raise Stop("OPENAI_BASE_URL is no address. Write it as https://host/v1.") from None
     hooks: dict[str, list[Any]] = {
         "request": [] if settings.allow_key_over_http else [guard.withhold],
         "response": [_cap],

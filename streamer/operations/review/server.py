@@ -13,21 +13,26 @@ from typing import Literal
 from urllib.parse import quote
 
 import orjson
+import structlog
 from pydantic import BaseModel, ValidationError
 
 from streamer.errors import Reject, Stop
 from streamer.kafka.errors import Reconnect, RequestFailed
 from streamer.operations.review.requests import ReviewRequests
 from streamer.operations.review.session import ReviewSession
+from streamer.pages import STYLESHEET
 from streamer.settings import Settings
 from streamer.stores.interface import Store
 
+log = structlog.get_logger()
+
 _HOST = "127.0.0.1"
 _MOST_BYTES = 16_384
+_HERE = Path(__file__).parent
 _FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
+    "/": (_HERE / "page.html", "text/html"),
+    "/page.js": (_HERE / "page.js", "text/javascript"),
+    "/style.css": (STYLESHEET, "text/css"),
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -38,7 +43,8 @@ _HEADERS = {
 
 class Action(BaseModel):
     action: Literal["state", "answer", "skip", "undo"]
-    id: str = ""
+    request: str = ""  # its key
+    answer: str = ""  # the one to undo
     choice: str = ""
     reason: str | None = None
 
@@ -46,7 +52,8 @@ class Action(BaseModel):
 class ReviewServer(ThreadingHTTPServer):
     def __init__(self, session: ReviewSession, port: int, token: str) -> None:
         super().__init__((_HOST, port), _Handler)
-        self.session, self.token = session, token
+        self.session = session
+        self.token = token
         # In a fragment, the token reaches no log and no Referer.
         self.url = f"http://{_HOST}:{self.server_port}/#{quote(token, safe='')}"
 
@@ -70,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not self._is_local():
             self._fail(403, "open the address that `streamer review` printed")
         elif found := _FILES.get(self.path):
-            self._reply(200, found[1], Path(__file__).with_name(found[0]).read_bytes())
+            self._reply(200, found[1], found[0].read_bytes())
         else:
             self._fail(404, "no such page")
 
@@ -89,11 +96,11 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             match asked := Action.model_validate_json(body):
                 case Action(action="answer"):
-                    state = session.answer(asked.id, asked.choice, asked.reason)
+                    state = session.answer(asked.request, asked.choice, asked.reason)
                 case Action(action="skip"):
-                    state = session.skip(asked.id)
+                    state = session.skip(asked.request)
                 case Action(action="undo"):
-                    state = session.undo(asked.id)
+                    state = session.undo(asked.request, asked.answer)
                 case _:
                     state = session.state()
         except ValidationError:
@@ -101,7 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         except Reject as error:
             self._fail(400, str(error))
         except (Stop, Reconnect, RequestFailed) as error:
-            self._fail(503, f"Kafka failed, so try again: {error}")
+            log.warning("Kafka failed, so the review page asks the judge to try again", cause=str(error))
+            self._fail(503, "Kafka does not answer. Try again in a moment, or tell whoever runs `streamer review`")
         else:
             self._reply(200, "application/json", orjson.dumps(state))
 
