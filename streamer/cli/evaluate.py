@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,10 +17,12 @@ from streamer.files.writing import check_folder
 from streamer.settings.sections import Reward
 
 if TYPE_CHECKING:
-    from streamer.jobs.evaluate import Evaluation
+    from streamer.jobs.evaluate import Evaluation, Written
 
 _THREE_FILES = "With a split of your own"
 _ABLATIONS = "Ablations"
+_MOST_FLIPS = 10
+_FLIP_TEXT_LENGTH = 60
 
 
 def _part(meaning: str) -> Any:
@@ -94,13 +95,15 @@ def evaluate(
     create_out(out)
     check_folder(out / "report.html")
     with JobProgress() as progress:
-        report = asyncio.run(evaluation.write(out, cache, progress))
-    _show(report, out)
+        written = asyncio.run(evaluation.write(out, cache, progress))
+    _show(written, out)
     if judged:
-        kept = f"--config={out / 'deploy.toml'}", f"--cache={cache}"
-        command = ["streamer", "label", "FILE", *(f"--labels={path}" for path in judged), "--out=labelled.xlsx", *kept]
-        command += file_options.as_arguments()
-        stdout.print(f"Next: {shlex.join(command)}", soft_wrap=True)
+        unset = [word for variable in written.deployment.overriding_variables for word in ("-u", variable)]
+        command = ["env", *unset] if unset else []
+        command += ["streamer", "label", "FILE", *(f"--labels={path}" for path in judged), "--out=labelled.xlsx"]
+        command += [f"--config={out / 'deploy.toml'}", f"--cache={cache}", *file_options.as_arguments()]
+        address = 'STREAMER_LLM__BASE_URL="$OPENAI_BASE_URL" ' * written.deployment.needs_openai_base_url
+        stdout.print(f"Next: {address}{shlex.join(command)}", soft_wrap=True)
 
 
 def _show_cost(evaluation: "Evaluation", model: str, cache: Path) -> None:
@@ -118,33 +121,78 @@ def _show_cost(evaluation: "Evaluation", model: str, cache: Path) -> None:
     stdout.print(f"Cached answers are not counted. {assumptions}", soft_wrap=True)
 
 
-def _show(report: dict[str, Any], out: Path) -> None:
-    from streamer.evaluation.page import percent, versus
+def _show(written: "Written", out: Path) -> None:
     from streamer.evaluation.words import verdict_lines
 
-    verdict = Grid(Column(style="bold"), Column(), box=None, show_header=False, pad_edge=False)
+    report = written.report
+    verdict = Grid(box=None, show_header=False, pad_edge=False)
+    verdict.add_column(style="bold", max_width=24, overflow="fold")
+    verdict.add_column(overflow="fold")
     for heading, text in verdict_lines(report):
-        verdict.add_row(printable(heading), text)
-    against = ["against knn"] * ("knn" in report["policies"])
-    policies = Grid("policy", "LLM's own", *against, "final", *against, box=None, pad_edge=False)
-    for name, row in (report["baselines"] | report["policies"]).items():
-        answers = [row.get(answer, {}) for answer in ("llm", "final")]
-        cells = ([percent(one.get("accuracy")), versus(one.get("versus_knn"))][: 1 + len(against)] for one in answers)
-        policies.add_row(printable(name), *chain.from_iterable(cells))
-    headings = "calibration.threshold", "accuracy", "irrelevant: recall", "precision", "ads flagged"
-    thresholds = Grid(*headings, box=None, pad_edge=False)
-    for row in report["verdict"]["thresholds"]:
-        thresholds.add_row(
-            str(row["threshold"]), *(percent(row[k]) for k in ("accuracy", "recall", "precision", "flagged"))
-        )
-    stdout.print(verdict, "", policies, "", thresholds, "")
-    if graded := report["verdict"]["grades"]:
-        confusion = Grid("experts \\ final", *graded["grades"], box=None, pad_edge=False)
-        for grade, counts in zip(graded["grades"], graded["final"]["confusion"], strict=True):
-            confusion.add_row(grade, *map(str, counts))
-        stdout.print(confusion, "")
+        verdict.add_row(printable(heading), printable(text))
+    grids = [verdict, _policies_grid(report), _thresholds_grid(report["verdict"]["thresholds"])]
+    if report["verdict"]["grades"]:
+        grids.append(_confusion_grid(report["verdict"]["grades"]))
+    if report["comparison"] and report["comparison"]["flips"]:
+        grids.append(_flips_grid(report["comparison"]["flips"]))
+    for grid in grids:
+        stdout.print(grid, "")
     stdout.print(
-        f"Figures are percentages. This run made {report['bill']}. The rest is in {out / 'report.html'}", soft_wrap=True
+        f"Figures are percentages. This run made {written.bill}. The rest is in {out / 'report.html'}", soft_wrap=True
     )
-    if report["earlier"]:
-        warn([f"The earlier report is now in {report['earlier']}."])
+    if written.earlier:
+        warn([f"The earlier report is now in {written.earlier}."])
+
+
+def _grid(*headings: str) -> Grid:
+    """Return a table whose long cells wrap, since two names could be cut to the same text."""
+    return Grid(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+
+
+def _policies_grid(report: dict[str, Any]) -> Grid:
+    from streamer.evaluation.words import percent, versus
+
+    against = ["against knn"] if "knn" in report["policies"] else []
+    grid = _grid("policy", "LLM's own", *against, "final", *against)
+    for name, row in (report["baselines"] | report["policies"]).items():
+        cells = [printable(name)]
+        for answer in ("llm", "final"):
+            figures = row.get(answer, {})
+            cells.append(percent(figures.get("accuracy")))
+            if against:
+                cells.append(versus(figures.get("versus_knn")))
+        grid.add_row(*cells)
+    return grid
+
+
+def _thresholds_grid(rows: list[dict[str, Any]]) -> Grid:
+    from streamer.evaluation.words import percent
+
+    grid = _grid(
+        "calibration.threshold", "accuracy", "recall of\nirrelevant", "precision of\nirrelevant", "ads flagged"
+    )
+    for row in rows:
+        shares = (percent(row[key]) for key in ("accuracy", "recall", "precision", "flagged"))
+        grid.add_row(str(row["threshold"]), *shares)
+    return grid
+
+
+def _confusion_grid(figures: dict[str, Any]) -> Grid:
+    grid = _grid("experts \\ final", *figures["grades"])
+    for grade, counts in zip(figures["grades"], figures["final"]["confusion"], strict=True):
+        grid.add_row(grade, *map(str, counts))
+    return grid
+
+
+def _flips_grid(flips: list[dict[str, Any]]) -> Grid:
+    grid = _grid("flipped query", "ad", "experts", "without it", "with it")
+    for flip in flips[:_MOST_FLIPS]:
+        labels = (flip[key] or "no answer" for key in ("expert", "before", "after"))
+        grid.add_row(_shortened(flip["query"]), _shortened(flip["ad"]), *labels)
+    if len(flips) > _MOST_FLIPS:
+        grid.add_row(f"and {len(flips) - _MOST_FLIPS:,} more")
+    return grid
+
+
+def _shortened(text: str) -> str:
+    return printable(text if len(text) <= _FLIP_TEXT_LENGTH else f"{text[:_FLIP_TEXT_LENGTH]}…")

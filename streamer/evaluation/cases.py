@@ -40,6 +40,11 @@ class Case(NamedTuple):
     def query(self) -> str:
         return normalise(self.event.query)
 
+    def described(self) -> dict[str, str | None]:
+        """Return the pair and the experts' answer, as a report lists them."""
+        pair = self.event.pair
+        return {"event_id": self.given_id, "query": pair.query, "ad": pair.ad, "expert": self.grade or self.truth}
+
 
 def as_cases(labels: Iterable[ExpertLabel], part: str, settings: Settings) -> list[Case]:
     """Return a case for each pair whose judges are not tied.

@@ -51,21 +51,24 @@ class Run:
 
 @dataclass(frozen=True)
 class Contender:
+    """A policy and its settings, before they are run."""
+
     name: str
     policy: str
-    settings: Settings
+    deployed: Settings  # For a policy that a worker cannot run, these name `knn`.
     source: str | None = None  # the only one whose labels it learns from
 
     @classmethod
     def named(cls, name: str, base: Settings) -> Self:
-        """`knn`, or `knn@crowd`. Repeated and known pairs go to the LLM too, or they would hide how policies differ."""
+        """Return the contender for a name such as `knn` or `knn@crowd`."""
         policy, _, source = name.partition("@")
-        settings = base.changed(
-            selection={"policy": policy if policy in get_args(PolicyName) else "knn"},
-            skip={"expert_pairs": False, "cache_seconds": 0},
-            control={"share": 0},
-        )
-        return cls(name, policy, settings, source or None)
+        deployed = base.changed(selection={"policy": policy if policy in get_args(PolicyName) else "knn"})
+        return cls(name, policy, deployed, source or None)
+
+    @property
+    def settings(self) -> Settings:
+        """Those of its run. Repeated and known pairs go to the LLM too, or they would hide how policies differ."""
+        return self.deployed.changed(skip={"expert_pairs": False, "cache_seconds": 0}, control={"share": 0})
 
     def decisions(self, split: Split) -> int:
         own = split.from_source(self.source)
@@ -86,7 +89,9 @@ class Contender:
 async def run(
     contender: Contender, split: Split, embedder: Embedder, caller: Caller, on_each: Callable[[], None] = lambda: None
 ) -> Run:
-    split, settings = split.from_source(contender.source), contender.settings
+    """Take one contender through one split."""
+    split = split.from_source(contender.source)
+    settings = contender.settings
     log = MemoryLog(settings, embedder)
     log.learn(case.label for case in split.pool)
     rival = await trained_rival(contender.policy, split, settings, log.replica.pool, embedder, caller)
@@ -99,7 +104,8 @@ async def run(
         return [outcome if isinstance(outcome, Decision) else None for outcome in outcomes]
 
     # Reviews would mark decisions as uncertain, by the clock, and a second run would differ.
-    learning, trials = pipeline(settings.changed(review={"uncertain_per_hour": 0})), []
+    learning = pipeline(settings.changed(review={"uncertain_per_hour": 0}))
+    trials: list[tuple[Case, Decision | None]] = []
     if split.rehearsed:
         await log.rehearse(learning, on_each)
     for batch in batched(_repeated(split.trials, split.epochs), _TRIALS_PER_REFIT):

@@ -14,8 +14,12 @@ from streamer.records.scale import Scale
 
 
 def grade_figures(test: Sequence[Case], decisions: Sequence[Decision | None], scale: Scale) -> dict[str, Any] | None:
-    """Of the pairs that have a grade from the experts, and got an answer."""
-    graded = [(case.grade, one) for case, one in zip(test, decisions, strict=True) if case.grade and one]
+    """Return the scores of the pairs that got an answer, and have an expert's grade on this scale."""
+    graded = [
+        (case.grade, decision)
+        for case, decision in zip(test, decisions, strict=True)
+        if decision and case.grade and case.grade in scale.grades
+    ]
     if not graded:
         return None
     return {
@@ -26,11 +30,12 @@ def grade_figures(test: Sequence[Case], decisions: Sequence[Decision | None], sc
 
 
 def grade_scores(pairs: Sequence[tuple[str, str | None]], scale: Scale) -> dict[str, Any] | None:
-    """The confusion matrix has a row for each expert's grade. Kappa has quadratic weights."""
+    """Score (expert's, given) grades. The confusion matrix has a row for each expert's grade. Kappa is quadratic."""
     if not pairs:
         return None
     truths, given = zip(*pairs, strict=True)
-    grades, varied = list(scale.grades), len({*truths, *given}) > 1
+    grades = list(scale.grades)
+    varied = len({*truths, *given}) > 1
     return {
         "pairs": len(pairs),
         "accuracy": float(np.mean([truth == one for truth, one in pairs])),

@@ -18,8 +18,8 @@ def guess_of(case: Case, said: Answer | Decision | None) -> Guess:
     )
 
 
-def from_probability(case: Case, probability: float, threshold: float = 0.5) -> Guess:
-    return Guess(case.truth, likelier(probability, threshold), probability, case.query)
+def from_probability(case: Case, probability: float) -> Guess:
+    return Guess(case.truth, likelier(probability), probability, case.query)
 
 
 def answers_of(pairs: Iterable[tuple[Case, Decision | None]]) -> Answers:

@@ -3,30 +3,26 @@
 import shutil
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import orjson
-import tomli_w
 
+from streamer.evaluation.candidate import Candidate
 from streamer.evaluation.cases import Case
-from streamer.evaluation.experiment import Run
 from streamer.evaluation.page import render
 from streamer.files.columns import Columns
 from streamer.files.escapes import exact
 from streamer.files.writing import write_table
-from streamer.settings import Settings
-from streamer.settings.sections import PolicyName
 
 FILES = ("report.html", "report.json", "pairs.csv", "deploy.toml")
-_NOT_DEPLOYED = {"kafka", "input", "registry", "control", "review", "worker", "state", "metrics", "log"}
 
 
 def keep_earlier(out: Path) -> Path | None:
     """Copy an earlier report to a folder of its own, and return that. The new files then keep its permissions."""
-    if not (earlier := [out / name for name in FILES if (out / name).exists()]):
+    earlier = [out / name for name in FILES if (out / name).exists()]
+    if not earlier:
         return None
     written = time.strftime("%Y-%m-%d-%H%M%S", time.gmtime(earlier[0].stat().st_mtime))
     folder = Path(tempfile.mkdtemp(prefix=f"earlier-{written}-", dir=out))
@@ -40,14 +36,15 @@ def write_report(out: Path, report: Mapping[str, Any]) -> None:
     (out / "report.html").write_text(render(report), encoding="utf-8")
 
 
-def write_pairs(out: Path, test: Sequence[Case], runs: Mapping[str, Run]) -> None:
+def write_pairs(out: Path, test: Sequence[Case], candidates: Sequence[Candidate]) -> None:
     rows: list[dict[str, Any]] = []
     for number, case in enumerate(test):
         rows.append(
             {"event_id": case.given_id, "query": case.event.query, "ad": case.event.ad.text, "expert": case.truth}
         )
-        for name, run in runs.items():
-            said = run.test[number]
+        for candidate in candidates:
+            name = candidate.name
+            said = candidate.run.test[number]
             rows[-1] |= {
                 f"{name}_llm": said and said.llm and said.llm.label,
                 f"{name}_label": said and said.label,
@@ -56,23 +53,3 @@ def write_pairs(out: Path, test: Sequence[Case], runs: Mapping[str, Run]) -> Non
             if said and said.grade:
                 rows[-1] |= {"expert_grade": case.grade, f"{name}_grade": said.grade}
     write_table(out / "pairs.csv", Columns({name: set() for row in rows for name in row}), map(exact, rows))
-
-
-def write_settings(out: Path, settings: Settings, verdict: Mapping[str, Any]) -> None:
-    """Reports get passed around, so whatever may hold a secret is left out."""
-    secret = {"llm": {"base_url", "extra_body"}}
-    tables = settings.model_dump(
-        mode="json",
-        include=Settings.model_fields.keys() - _NOT_DEPLOYED,
-        exclude=secret,
-        exclude_defaults=True,
-        exclude_none=True,
-    )
-    tables = defaultdict(dict, {name: table for name, table in tables.items() if table})
-    tables["llm"]["model"] = settings.llm.model_name
-    if verdict["policy"] in get_args(PolicyName):
-        tables["selection"]["policy"] = verdict["policy"]
-    tables["calibration"] |= {"enabled": verdict["calibrate"], "threshold": settings.calibration.threshold}
-    withheld = " and ".join(f"llm.{name}" for name in sorted(secret["llm"]) if getattr(settings.llm, name))
-    heading = "# For `streamer label` and `streamer run`, as --config.\n" + f"# Add your {withheld}.\n" * bool(withheld)
-    (out / "deploy.toml").write_text(f"{heading}\n{tomli_w.dumps(tables)}", encoding="utf-8")

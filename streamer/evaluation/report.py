@@ -1,16 +1,18 @@
 """Turns runs into the figures of `report.json`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from streamer.evaluation.candidate import Candidate
 from streamer.evaluation.cases import Split
 from streamer.evaluation.experiment import Run
 from streamer.evaluation.grades import grade_figures
 from streamer.evaluation.guesses import answers_of, from_probability, guess_of
-from streamer.evaluation.scores import Guess, paired_difference, rated, score
+from streamer.evaluation.intervals import paired_difference
+from streamer.evaluation.scores import Guess, rated, score
 from streamer.evidence.reliability import reliability
 from streamer.llm.prompt import wording_for
 from streamer.settings import Settings
@@ -19,35 +21,38 @@ _CURVE_POINTS = 10
 
 
 class Report:
+    """The setup, the baselines, and a row of figures for each candidate."""
+
     def __init__(self, splits: Sequence[Split], settings: Settings) -> None:
         self._splits = splits
         self._settings = settings
         self._test = [case for split in splits for case in split.test]
         self._groups = {"by_locale": [case.event.locale or "none" for case in self._test], "by_query": []}
-        self._priors: list[float] = []
         for split in splits:
             seen = {case.query for case in split.known}
             self._groups["by_query"] += ["seen" if case.query in seen else "unseen" for case in split.test]
-            self._priors += [fmean(case.truth == "relevant" for case in split.known)] * len(split.test)
 
-    def figures(self, runs: Mapping[str, Run]) -> dict[str, Any]:
+    def figures(self, candidates: Sequence[Candidate]) -> dict[str, Any]:
         test = self._test
-        knn = answers_of(zip(test, runs["knn"].test, strict=True)) if "knn" in runs else {}
-        baselines = {"majority": self._priors}
-        if alone := next((run.without_llm for name, run in runs.items() if "@" not in name), None):
-            baselines["no-llm"] = alone
+        knn = next((one for one in candidates if one.name == "knn"), None)
+        # The commoner label is that of the scored pairs. In a balanced file, the other folds lean the opposite way.
+        baselines = {"majority": [fmean(case.truth == "relevant" for case in test)] * len(test)}
+        without_llm = next((one.run.without_llm for one in candidates if "@" not in one.policy), None)
+        if without_llm:
+            baselines["no-llm"] = without_llm
         return {
             "schema_version": 1,
             "setup": self._setup(),
             "baselines": {
-                name: {"final": self._scores(list(map(from_probability, test, chances)), knn.get("final"))}
+                name: {"final": self._scores(list(map(from_probability, test, chances)), knn.final if knn else None)}
                 for name, chances in baselines.items()
             },
-            "policies": {name: self._policy(run, knn) for name, run in runs.items()},
+            "policies": {one.name: self._row(one, knn) for one in candidates},
         }
 
     def _setup(self) -> dict[str, Any]:
-        split, settings = self._splits[0], self._settings
+        split = self._splits[0]
+        settings = self._settings
         known = {case.event.pair.hash for case in split.known}
         return {
             "llm": settings.llm.model_name,
@@ -66,13 +71,15 @@ class Report:
             ),
         }
 
-    def _policy(self, run: Run, knn: Mapping[str, Sequence[Guess | None]]) -> dict[str, Any]:
-        answers = answers_of(zip(self._test, run.test, strict=True))
+    def _row(self, candidate: Candidate, knn: Candidate | None) -> dict[str, Any]:
+        run = candidate.run
         calls = [decision.llm for decision in run.test if decision and decision.llm]
         return {
-            **{name: self._scores(guesses, knn.get(name)) for name, guesses in answers.items()},
-            "grades": grade_figures(self._test, run.test, self._settings.scale),
-            "skipped_share": answers["llm"].count(None) / len(run.test),
+            "llm": self._scores(candidate.llm, knn.llm if knn else None),
+            "final": self._scores(candidate.final, knn.final if knn else None),
+            "grades": grade_figures(self._test, run.test, candidate.settings.scale),
+            "skipped_share": candidate.llm.count(None) / len(run.test),
+            "answers": len(calls),
             "tokens": {
                 "prompt": sum(call.prompt_tokens for call in calls),
                 "completion": sum(call.completion_tokens for call in calls),
@@ -91,6 +98,8 @@ class Report:
             for kind, names in self._groups.items()
         }
         versus = paired_difference(guesses, knn) if knn else None
+        if guesses is knn:
+            versus = {"difference": 0.0, "low": 0.0, "high": 0.0}
         return {
             **score(made),
             "versus_knn": versus,

@@ -16,7 +16,7 @@ from streamer.settings.sections import LlmSettings, PromptSettings
 
 _OPENAI = "https://api.openai.com/v1"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_SECRET_PARAMETER = re.compile(
+SECRET_PARAMETER = re.compile(
     "(api|subscription|access|auth|client)?[-_]?(key|token|secret)|password|sig|signature|code", re.IGNORECASE
 )
 # These fields of a request are about its price and its bookkeeping, and leave its answer as it is.
@@ -73,7 +73,7 @@ def _server(url: str) -> object:
         port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
     except ValueError:
         return "unreadable"  # whoever connects to it reports that
-    parameters = sorted(pair for pair in parse_qsl(parts.query) if not _SECRET_PARAMETER.fullmatch(pair[0]))
+    parameters = sorted(pair for pair in parse_qsl(parts.query) if not SECRET_PARAMETER.fullmatch(pair[0]))
     return parts.hostname, port, parts.path.rstrip("/"), parameters
 
 
