@@ -18,7 +18,7 @@ from benchmarks.recorded import read
 from benchmarks.rig import Stopwatch
 from benchmarks.traffic import text
 from streamer.measuring.estimator import Audits, estimate
-from tests.support.audits import MODELS, SHARES, coverage
+from tests.support.audits import DRAWINGS, MODELS, SHARES, coverage, measurements
 from tests.support.cluster import ROOT
 
 
@@ -27,6 +27,11 @@ def intervals(folder: Path, runs: int = 2_000):
     for weights, audits in product((None, "drawn", "uniform"), (30, 100, 1_000)):
         least = min(coverage(model, share, audits, weights, runs) for model, share in product(MODELS, SHARES))
         yield {"weights": weights, "audits": audits, "least_coverage": least}
+    for name, drawing in DRAWINGS.items():
+        held = (
+            [one["low"] <= rate <= one["high"] for rate, one in measurements(drawing, model, runs)] for model in MODELS
+        )
+        yield {"drawing": name, "least_coverage": min(map(np.mean, held))}
     answers = map(json.loads, (folder / "en.strong-model.graded.jsonl").read_text().splitlines())
     chances, rng = {row["event_id"]: 1 - row["grades"]["Exact"] for row in answers}, np.random.default_rng(0)
     for name, audits in product(("test", "fresh"), (300, 1_000)):

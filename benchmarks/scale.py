@@ -15,8 +15,8 @@ from streamer.embedding.vectors import joined, pack, snap
 from streamer.evidence.index import VectorIndex
 from streamer.evidence.neighbourhood import neighbourhoods
 from streamer.evidence.pool import Exclusion, key_of
-from streamer.learning.replica import Entry, Replica
-from streamer.learning.updates import Judgment, StatedPair, Update, Version, generation_of
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry, Judgment, StatedPair, Update, Version, generation_of
 from streamer.records.events import Event
 from streamer.records.pairs import LABELS, Pair
 from streamer.selection.bandit import Bandit

@@ -12,7 +12,7 @@ from streamer.engine.account import Account
 from streamer.evaluation.cases import Split, as_cases
 from streamer.evaluation.experiment import Contender, run
 from streamer.evaluation.guesses import answers_of
-from streamer.evaluation.scores import paired_difference
+from streamer.evaluation.intervals import paired_difference
 from streamer.selection.features import Features
 from streamer.settings import load_settings
 

@@ -60,16 +60,19 @@ def measure(
         if is_wrong:
             raise typer.BadParameter(rule)
     settings = start(config)
-    from streamer.measuring import page
+    from streamer.measuring import words
     from streamer.measuring.from_file import LabelledFile
     from streamer.measuring.population import Question
 
     question = Question(by, weight, compare, file_options.date_format, _MARKS[decimal_mark])
     if out and not draw:
-        page.check_page(out)
+        from streamer.measuring.page import check_page, write_page
+
+        check_page(out)
     layout = file_options.layout(settings)
     if file and draw and out:
-        rows = counted(LabelledFile(settings, file, layout, question).draw(draw, out, seed), "row")
+        size = LabelledFile(settings, file, layout, question).draw(draw, out, seed)
+        rows = counted(size, "row") + (", some of them drawn more than once," if weight and size < draw else "")
         stdout.print(f"Wrote {rows} to {out}. Have experts fill in `label`, and give it as --audit.", soft_wrap=True)
         return
     if file:
@@ -82,16 +85,19 @@ def measure(
     figures = population.figures()
     warn(population.notes)
     if out:
-        page.write_page(out, figures)
+        write_page(out, figures)
     if json:
         print_json(figures)
         return
     grid = Grid(
-        page.HEADINGS[0], *(Column(heading, justify="right") for heading in page.HEADINGS[1:]), box=None, pad_edge=False
+        words.HEADINGS[0],
+        *(Column(heading, justify="right") for heading in words.HEADINGS[1:]),
+        box=None,
+        pad_edge=False,
     )
-    for row in islice(page.table_rows(figures), 1 + _MOST_PRINTED):
+    for row in islice(words.table_rows(figures), 1 + _MOST_PRINTED):
         grid.add_row(*map(printable, row))
     stdout.print(grid)
     if (more := len(figures["segments"]) - _MOST_PRINTED) > 0:
         stdout.print(f"And {counted(more, 'segment')} more, which --json and --out have.")
-    stdout.print("", *map(printable, page.sentences(figures)), sep="\n", soft_wrap=True)
+    stdout.print("", *map(printable, words.sentences(figures)), sep="\n", soft_wrap=True)

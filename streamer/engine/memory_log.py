@@ -18,8 +18,8 @@ from streamer.engine.pipeline import Pipeline
 from streamer.engine.rehearsal import Rehearser
 from streamer.errors import Reject
 from streamer.learning.join import DecisionsInMemory, Joiner
-from streamer.learning.replica import Entry, Replica
-from streamer.learning.updates import Update, Version, generation_of
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry, Update, Version, generation_of
 from streamer.records.decisions import Decision
 from streamer.records.events import Event, ExpertLabel
 from streamer.settings import Settings

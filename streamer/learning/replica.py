@@ -13,7 +13,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple
 
 import structlog
 
@@ -31,21 +30,13 @@ from streamer.learning.quality import Quality
 from streamer.learning.record_store import RecordStore
 from streamer.learning.reward import judge_tallies
 from streamer.learning.reward_sums import RewardSums
-from streamer.learning.updates import Update, read_update
+from streamer.learning.updates import Entry, Update, read_update
 from streamer.records.pairs import Label
 from streamer.selection.features import Features
 from streamer.selection.ridge import Fit
 from streamer.settings import Settings
 
 log = structlog.get_logger()
-
-
-class Entry(NamedTuple):
-    """A record of the log, before it is parsed."""
-
-    offset: int
-    key: str
-    value: bytes | None
 
 
 @dataclass(frozen=True)

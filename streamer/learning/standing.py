@@ -12,8 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from streamer.learning.judging import Versioned, with_label
-from streamer.learning.replica import Entry
-from streamer.learning.updates import Update, Version, read_update
+from streamer.learning.updates import Entry, Update, Version, read_update
 from streamer.records.events import ExpertLabel
 
 _NEEDED = ("generation", "event_id", "judgment", "judgments", "retraction", "stated", "former_pairs")

@@ -18,7 +18,6 @@ from streamer.records.decisions import (
 )
 from streamer.records.events import Record, optional
 from streamer.records.pairs import Label, Pair, digest
-from streamer.selection import features
 
 SCHEMA_VERSION = 3
 _REFERENCES_KEPT = 4
@@ -26,6 +25,8 @@ _REFERENCES_KEPT = 4
 
 def generation_of(embedder_fingerprint: str) -> str:
     """Return the name of an embedder and a layout of features. A log holds records of one generation only."""
+    from streamer.selection import features  # It loads SciPy and FAISS, which a reader of labels does not need.
+
     return digest(embedder_fingerprint, str(features.VERSION))[:12]
 
 
@@ -230,3 +231,11 @@ def _with_its_one_judgment(update: Update) -> Update:
         judgment = judgment.model_copy(update={"pair_hash": stated.pair.hash})
     kept = {"judgments": (judgment,)} if judgment.label else {"retraction": judgment}
     return update.model_copy(update={"judgment": judgment, **kept})
+
+
+class Entry(NamedTuple):
+    """A record of the log, before it is parsed."""
+
+    offset: int
+    key: str
+    value: bytes | None

@@ -1,7 +1,7 @@
 """Experts' labels for a sample of a file's rows: the sheet that is drawn for them, and what comes back."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from more_itertools import consume
@@ -19,7 +19,11 @@ from streamer.records.pairs import Pair, digest, normalise
 from streamer.settings import Settings
 
 # A drawn sheet's own columns.
-LINE, DRAWS, DRAWN_BY = AUDIT_COLUMN, "audit_draws", "audit_weight"
+LINE = AUDIT_COLUMN
+DRAWS = "audit_draws"
+DRAWN_BY = "audit_weight"
+DRAWN_FROM = "audit_file"  # a fingerprint of the rows. A weighted draw adds a slash, its seed, a slash and its size
+FIRST_DRAW = "audit_order"  # the number of the draw that first met the row
 
 
 class Audit(NamedTuple):
@@ -29,13 +33,15 @@ class Audit(NamedTuple):
     event_id: str | None  # only if the file gave one
     pair: Pair | None
     cells: dict[str, Any]
+    draws: int = 1
 
-    def number(self, column: str) -> int | None:
-        if not is_filled(value := self.cells.get(column)):
-            return None
-        if not (text := str(field_value(column, value))).isdecimal() or not 0 < int(text) <= 10**9:
-            raise Stop(f"the audit's {column} has been changed to '{text[:20]}'. Restore it.")
-        return int(text)
+
+def number_in(cells: Mapping[str, Any], column: str) -> int | None:
+    if not is_filled(value := cells.get(column)):
+        return None
+    if not (text := str(field_value(column, value))).isdecimal() or not 0 < int(text) <= 10**9:
+        raise Stop(f"the audit's {column} has been changed to '{text[:20]}'. Restore it.")
+    return int(text)
 
 
 class _Answer(NamedTuple):
@@ -67,7 +73,41 @@ def read_audits(tables: Sequence[Table], settings: Settings) -> tuple[list[Audit
             _, label, row = given[places[0]]
             event_id = label.event_id if "event_id" in row.fields.values else None
             audits.append(Audit(side == "irrelevant", event_id, label.pair, dict(row.raw.cells)))
-    return audits, len({answer.key for answer in answers}) - len(audits)
+    rows = {answer.key: answer.row.raw.cells for answer in answers}
+    return _with_draws(audits, list(rows.values())), len(rows) - len(audits)
+
+
+def _with_draws(audits: Sequence[Audit], rows: Sequence[Mapping[str, Any]]) -> list[Audit]:
+    """Return the audits with how often each was drawn, given all the sheets' rows, answered or not.
+
+    A weighted sheet that is answered only down to some row is a fair sample of the draws up to that row. So an answered
+    row keeps only the share of its repeats that would have come by then.
+    """
+    ends: dict[str, int] = {}
+    counted = []
+    carried = 0.5  # Fractions of a draw are carried on, so that rounding favours no kind of row.
+    for audit in audits:
+        draws = number_in(audit.cells, DRAWS) or 1
+        name = str(audit.cells.get(DRAWN_FROM))
+        first = number_in(audit.cells, FIRST_DRAW)
+        size = name.rpartition("/")[2].strip()
+        if first and size.isdecimal() and first < int(size):
+            if name not in ends:
+                ends[name] = _last_draw(name, int(size), audits, rows)
+            repeats, carried = divmod(carried + (draws - 1) * (ends[name] - first) / (int(size) - first), 1)
+            draws = 1 + int(repeats)
+        counted.append(audit._replace(draws=draws))
+    return counted
+
+
+def _last_draw(name: str, size: int, audits: Sequence[Audit], rows: Sequence[Mapping[str, Any]]) -> int:
+    """Return the number of the last draw before the first row that comes after all the answered ones."""
+    own = [cells for cells in rows if cells.get(DRAWN_FROM) == name]
+    last = max(number_in(one.cells, FIRST_DRAW) or 0 for one in audits if one.cells.get(DRAWN_FROM) == name)
+    if later := [first for cells in own if (first := number_in(cells, FIRST_DRAW) or 0) > last]:
+        return min(later) - 1
+    has_every_row = sum(number_in(cells, DRAWS) or 1 for cells in own) >= size
+    return size if has_every_row else last
 
 
 def _answers(table: Table) -> Iterator[_Answer]:
@@ -84,7 +124,8 @@ def _answers(table: Table) -> Iterator[_Answer]:
         label = record if isinstance(record, ExpertLabel) else None
         key: object
         if is_filled(row.raw.cells.get(LINE)):
-            key = field_value(LINE, row.raw.cells[LINE]), normalise(str(row.fields.values.get("query")))
+            draw = str(row.raw.cells.get(DRAWN_FROM)).partition("/")[2]  # Another weighted draw's row is another audit.
+            key = field_value(LINE, row.raw.cells[LINE]), normalise(str(row.fields.values.get("query"))), draw
         elif not label:
             key = table.path, line
         else:
@@ -98,7 +139,7 @@ def _answers(table: Table) -> Iterator[_Answer]:
 def _with_own_columns(row: Row) -> Row:
     """Return the row with a drawn sheet's own columns under their usual names, whatever their case and spacing."""
     cells = dict(row.raw.cells)
-    for name in (LINE, DRAWS, DRAWN_BY):
+    for name in (LINE, DRAWS, DRAWN_BY, DRAWN_FROM, FIRST_DRAW):
         if found := matching_headings(name, list(cells)):
             cells[name] = cells[found[0]]
     return row._replace(raw=row.raw._replace(cells=cells))

@@ -3,6 +3,9 @@
 The estimate is the audits' mean, moved by how far the model's mean over all rows is from its mean over the audited.
 The weight of that move is the audits' own regression slope, as in PPI++ (Angelopoulos et al., 2023), so a useless model
 moves nothing. The interval is Agresti and Coull's, for the number of plain audits that would be as precise.
+
+The interval is for the rate behind the rows, so it has two sources of error: the audits are a sample of the rows, and
+the rows are a sample of the traffic. Their variances add, as in two-phase sampling (Cochran, 1977, chapter 12).
 """
 
 import math
@@ -20,7 +23,8 @@ class Estimate(NamedTuple):
     share: float
     low: float
     high: float
-    worth: float  # in audits with no model
+    worth: float  # how many independent, equal rows an expert would have to label for the same precision
+    gain: float = 1.0  # how many times as large that is with the model as without it
 
 
 class Audits(NamedTuple):
@@ -29,28 +33,71 @@ class Audits(NamedTuple):
     weights: Floats  # all 1, unless rows have weights that the draw took no account of
 
 
-def estimate(predicted_mean: float, audits: Audits, weight_efficiency: float = 1.0) -> Estimate:
-    """`weight_efficiency` is Kish's over all the rows, since a uniform audit mostly misses the heaviest."""
+class Design(NamedTuple):
+    """How the audits stand to the rows. The defaults are for a few uniform audits among endless equal rows."""
+
+    efficiency: float = 1.0  # Kish's, of the weights that the draw ignored: such a draw mostly misses the heaviest
+    unaudited_share: float = 1.0  # It is 1 for a draw with replacement, however many rows that has met.
+    effective_rows: float = math.inf  # how many equal rows the rows are worth
+
+
+def estimate(predicted_mean: float, audits: Audits, design: Design | None = None) -> Estimate:
+    """Assume that the rows are independent draws from the traffic, and that the audits were drawn as `design` says."""
+    design = design or Design()
     truths, predicted, weights = audits
     if not weights.sum():
         return Estimate(predicted_mean, 0, 1, 0)
     weights = weights / weights.sum()
-    size = min(1 / (weights @ weights), weight_efficiency * len(truths))
-    share, worth = float(weights @ truths), size
-    centred, shift = predicted - weights @ predicted, predicted_mean - weights @ predicted
-    if size > 2 and (spread := weights @ centred**2) > 1e-12:
+    size = min(1 / (weights @ weights), design.efficiency * len(truths))
+    share = float(weights @ truths)
+    audits_worth = size
+    centred = predicted - weights @ predicted
+    shift = predicted_mean - weights @ predicted
+    spread = weights @ centred**2
+    if size > 2 and spread > 1e-12:
         slope = max(0.0, weights @ (centred * truths) / spread)
         residual = (size * weights @ (truths - share - slope * centred) ** 2 + _ASSUMED_ERRORS) / (size - 2)
         corrected = min(max(share + slope * shift, 0), 1)
-        if (assisted := size * corrected * (1 - corrected) / (residual * (1 + shift**2 / spread))) > size:
-            share, worth = float(corrected), assisted
+        assisted = size * corrected * (1 - corrected) / (residual * (1 + shift**2 / spread))
+        if assisted > size:
+            share = float(corrected)
+            audits_worth = assisted
+    worth, worth_alone = (
+        1 / (design.unaudited_share / one + 1 / design.effective_rows) for one in (audits_worth, size)
+    )
+    return Estimate(share, *interval(share, worth), float(worth), float(worth / worth_alone))
+
+
+def interval(share: float, worth: float) -> tuple[float, float]:
+    """Return Agresti and Coull's 95% interval for a share among so many independent, equal rows."""
     centre = (share * worth + _Z**2 / 2) / (worth + _Z**2)
     margin = _Z * math.sqrt(centre * (1 - centre) / (worth + _Z**2))
-    return Estimate(share, max(0.0, centre - margin), min(1.0, centre + margin), float(worth))
+    return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
-def kish_efficiency(weights: Floats) -> float:
-    return float(np.mean(weights) ** 2 / np.mean(weights**2)) if weights.any() else 1.0
+def with_known_rows(rest: Estimate, rest_weights: Floats, truths: Floats, weights: Floats) -> Estimate:
+    """Return the estimate for all rows, given that for the rest, and the truths and weights of those that are known."""
+    total = rest_weights.sum() + weights.sum()
+    if not weights.any():
+        return rest
+    if not rest_weights.any():
+        share = float(weights @ truths / total)
+        return Estimate(share, *interval(share, effective_count(weights)), effective_count(weights))
+    rest_part = rest_weights.sum() / total
+    share = float(weights @ truths / total + rest_part * rest.share)
+    # Which rows came, and how many of them are known, is a matter of chance too.
+    variance = weights**2 @ (truths - share) ** 2 + rest_weights @ rest_weights * (rest.share - share) ** 2
+    margin = _Z * math.sqrt(variance) / total
+    low = share - math.hypot(rest_part * (rest.share - rest.low), margin)
+    high = share + math.hypot(rest_part * (rest.high - rest.share), margin)
+    # That margin is too small where one label is rare. No interval is narrower than if every row were known.
+    least_low, least_high = interval(share, effective_count(np.concatenate([weights, rest_weights])))
+    return rest._replace(share=share, low=max(0.0, min(low, least_low)), high=min(1.0, max(high, least_high)))
+
+
+def effective_count(weights: Floats) -> float:
+    """Return Kish's effective sample size: how many equal rows give as precise a mean as rows of these weights."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def difference(first: Estimate, second: Estimate) -> tuple[float, float, float]:

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,21 +14,35 @@ from numpy.typing import NDArray
 
 from streamer.errors import Stop, counted
 from streamer.files.arrays import Mask, column_at, filled, selected, where
-from streamer.files.columns import Columns
-from streamer.files.escapes import exact
 from streamer.files.layout import OWN_PREFIX, Layout, cell_at, matching_headings, matching_sources
 from streamer.files.numbers import BadNumber, NumberColumn, amount_in
 from streamer.files.rows import Batch, as_list, is_filled
+from streamer.files.sheets import sheet_columns, sheet_row
 from streamer.files.table import Table
 from streamer.files.writing import check_folder, check_out, write_table
-from streamer.measuring.audit_file import DRAWN_BY, DRAWS, LINE, Audit, read_audits
+from streamer.llm.guidelines import guidelines_for
+from streamer.measuring.audit_file import DRAWN_BY, DRAWN_FROM, DRAWS, FIRST_DRAW, LINE, Audit, read_audits
+from streamer.measuring.fingerprint import Fingerprint
 from streamer.measuring.matcher import Matcher
 from streamer.measuring.population import Population, Question
 from streamer.records.pairs import LABELS
 from streamer.records.plain_text import is_placeholder
 from streamer.settings import Settings
 
-_SHEET = ("query", "ad", "title", "description", "keywords", "label", "event_id", LINE, DRAWS, DRAWN_BY)
+_SHEET = (
+    "query",
+    "ad",
+    "title",
+    "description",
+    "keywords",
+    "label",
+    "event_id",
+    LINE,
+    DRAWS,
+    FIRST_DRAW,
+    DRAWN_BY,
+    DRAWN_FROM,
+)
 _MOST_UNMATCHED = 0.05
 
 
@@ -62,18 +77,21 @@ class LabelledFile:
         tables = [Table(path, self._table.layout, shares_layout=True) for path in audit_paths]
         audits, population.unanswered = read_audits(tables, self._settings)
         self._check_design(audits)
-        if any(audit.pair for audit in audits):
+        if any(audit.pair or DRAWN_FROM in audit.cells for audit in audits):
             self._table.check()
         matcher = Matcher(self._table, audits)
-        for labelled in self._read():
+        drawn_from = {str(audit.cells.get(DRAWN_FROM) or "").partition("/")[0].strip() for audit in audits} - {""}
+        fingerprint = Fingerprint()
+        for labelled in self._read(fingerprint if drawn_from else None, by_weight=population.is_drawn_by_weight):
             matcher.see(*labelled)
+        self._check_origin(drawn_from, fingerprint)
         unmatched = 0
         for audit in audits:
             row = matcher.row_of(audit, self._segment_of(audit), population.segment_of)
             if row is None:
                 unmatched += 1
             else:
-                population.audit(row, audit.irrelevant, audit.number(DRAWS) or 1)
+                population.audit(row, audit.irrelevant, audit.draws)
         if unmatched > _MOST_UNMATCHED * len(audits):
             raise Stop(
                 f"{unmatched:,} of {counted(len(audits), 'audit')} match no labelled row of {self._table.path} by id "
@@ -89,33 +107,44 @@ class LabelledFile:
         check_out(out)
         check_folder(out)
         self._table.check()
-        lines = np.concatenate([np.array(batch.lines, int)[mask] for batch, mask, _ in self._read()])
-        chances = self.population.audit_chances()
-        if not chances.any():
+        by_weight = self.population.question.weight or ""
+        fingerprint = Fingerprint()
+        read = self._read(fingerprint, by_weight=bool(by_weight))
+        lines = np.concatenate([np.array(batch.lines, int)[mask] for batch, mask, _ in read])
+        drawn = lines[self.population.draw(count, seed)].tolist()
+        draws = Counter(drawn)
+        first_draws = {line: number for number, line in reversed(list(enumerate(drawn, 1)))}
+        if not draws:
             raise Stop(f"{self._table.path} has no row to audit: experts decided them all, or they weigh nothing.")
-        by_weight = self.population.question.weight
-        size = count if by_weight else min(count, int(np.count_nonzero(chances)))
-        drawn = np.random.default_rng(seed).choice(len(lines), size, bool(by_weight), chances / chances.sum())
-        draws = Counter(lines[drawn].tolist())
         found = {}
         for batch in self._table.batches():
             for raw in batch.rows([place for place, line in enumerate(batch.lines) if line in draws]):
-                found[raw.line] = exact(self._table.read(raw).fields.values)
+                found[raw.line] = self._table.read(raw).fields.values
         # In the order drawn, so that a sheet that is answered only in part is still a fair sample.
+        origin = {"label": "", DRAWN_BY: by_weight, DRAWN_FROM: str(fingerprint) + f"/{seed}/{count}" * bool(by_weight)}
         rows = [
-            found[line] | {"label": "", LINE: line, DRAWS: n, DRAWN_BY: by_weight or ""} for line, n in draws.items()
+            found[line] | origin | {LINE: line, DRAWS: times, FIRST_DRAW: first_draws[line]}
+            for line, times in draws.items()
         ]
         names = [name for name in _SHEET if any(name in row for row in rows)]
-        columns = Columns({name: {str} for name in names}, choices={"label": self._settings.scale.grades or LABELS})
-        write_table(out, columns, ({name: row.get(name, "") for name in names} for row in rows))
+        columns = sheet_columns(names, self._settings.scale.grades or LABELS, guidelines_for(self._settings))
+        write_table(out, columns, (sheet_row(names, row) for row in rows))
         return len(rows)
 
-    def _read(self) -> Iterator[_Labelled]:
+    def _check_origin(self, drawn_from: set[str], fingerprint: Fingerprint) -> None:
+        if drawn_from - {str(fingerprint)}:
+            raise Stop(
+                f"the audit was drawn from other rows or weights than those of {self._table.path}, so it is no sample "
+                f"of them. Draw a new one. If only a few rows have changed, delete its {DRAWN_FROM} column."
+            )
+
+    def _read(self, fingerprint: Fingerprint | None, *, by_weight: bool) -> Iterator[_Labelled]:
+        """Add the rows to the population, and to any fingerprint. A uniform draw does not depend on their weights."""
         population = self.population
         # No probability has thousands, so either mark is its decimal mark.
         probabilities = NumberColumn("the probability", tuple, decimal_mark=".,")
         unlabelled = 0
-        for batch in self._table.batches():
+        for batch in _read_ahead(self._table.batches()):
             self._check_rows(batch)
             stated = column_at(self._probability, batch)
             deciders = column_at(self._decided_by, batch) if self._decided_by else None
@@ -137,6 +166,9 @@ class LabelledFile:
                 )
             except BadNumber as error:
                 raise Stop(f"{self._place_of(error.cell, batch)}: {error}") from None
+            if fingerprint:
+                weights = population.weights_from(first_row) if by_weight else np.ones(len(chances))
+                fingerprint.add(selected(column_at(self._table.sources["query"][0], batch), mask), weights)
             yield _Labelled(batch, mask, first_row)
         if not population:
             raise Stop(f"no row of {self._table.path} has a label.")
@@ -212,6 +244,15 @@ class LabelledFile:
         if drawn_by and not all(is_filled(audit.cells.get(DRAWN_BY)) for audit in audits):
             raise Stop(f"only some audits were drawn in proportion to {min(drawn_by)}. Give those, or the others.")
         self.population.is_drawn_by_weight = bool(drawn_by)
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse the next batch on another core, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
 
 
 def _is_expert(decided_by: object) -> bool:

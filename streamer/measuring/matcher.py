@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,12 @@ from streamer.files.escapes import INTEGER_WITH_POINT, unescaped
 from streamer.files.fields import field_value
 from streamer.files.rows import Batch, as_list
 from streamer.files.table import Table
-from streamer.measuring.audit_file import LINE, Audit
+from streamer.measuring.audit_file import DRAWN_FROM, LINE, Audit, number_in
 from streamer.records.events import MAX_QUERY_CHARS
 from streamer.records.pairs import Pair, normalise
 
 _OPENING_CHARS = 24
-_NOT_PLAIN = r"[^ -~]|  |^[ ']| $|\.0$|^.{1000}"
+_NOT_PLAIN = r"[^ -~]|  |^[ ']|\.0$"
 
 
 class _Candidate(NamedTuple):
@@ -46,8 +47,8 @@ class _TextFilter:
         if isinstance(column, list):
             return where(column, self._is_wanted)
         # Most cells are plain words, whose form is their lower case. Arrow looks those up with no Python object made.
-        found = np.array(pyarrow.compute.is_in(pyarrow.compute.ascii_lower(column), self._in_lower_case))
-        others = np.asarray(pyarrow.compute.match_substring_regex(column, _NOT_PLAIN))
+        found = _is_listed(column, self._in_lower_case)
+        others = _is_not_plain(column) | np.asarray(pyarrow.compute.ends_with(column, " "))
         found[others] = where(selected(column, others), self._is_wanted_text)
         return found
 
@@ -69,14 +70,16 @@ class Matcher:
         self._ads: dict[str, list[str]] = defaultdict(list)  # by query
         for audit in audits:
             if audit.pair:
-                self._ads[_query(audit.pair.query)].append(normalise(audit.pair.ad))
+                self._ads[query_key(audit.pair.query)].append(normalise(audit.pair.ad))
         self._hashes = {_key(audit.pair) for audit in audits if audit.pair}
         self._by_text: dict[str, list[_Candidate]] = defaultdict(list)
         self._by_id: dict[str | None, int] = {}
         self._by_id_and_query: dict[tuple[str | None, str], int] = {}
-        self._is_audited_query = _TextFilter(self._ads, _query)
+        self._is_audited_query = _TextFilter(self._ads, query_key)
         self._is_audited_id = _TextFilter(self._ids, _id)
-        self._ads_of = lru_cache(10_000)(lambda query: "\n".join(self._ads[_query(query)]))
+        ads = chain.from_iterable(self._ads.values())
+        self._openings = pyarrow.array({ad[:end] for ad in ads for end in range(_OPENING_CHARS + 1)}, pyarrow.string())
+        self._ads_of = lru_cache(10_000)(lambda query: "\n".join(self._ads[query_key(query)]))
 
     def see(self, batch: Batch, mask: Mask, first_row: int) -> None:
         """Look at a batch's rows that are in the mask, which are the population's from `first_row` on."""
@@ -86,7 +89,7 @@ class Matcher:
             values = self._table.read(raw).fields.values
             event_id = values.get("event_id")
             self._by_id.setdefault(event_id, row)
-            self._by_id_and_query[event_id, _query(values.get("query"))] = row
+            self._by_id_and_query[event_id, query_key(values.get("query"))] = row
             with suppress(Reject):
                 if (pair_hash := _key(pair_of(values))) in self._hashes:
                     self._by_text[pair_hash].append(_Candidate(row, raw.line, event_id))
@@ -96,7 +99,7 @@ class Matcher:
         if not audit.pair:
             return self._by_id.get(audit.event_id)
         found = self._by_text.get(_key(audit.pair), [])
-        line = audit.number(LINE)
+        line = number_in(audit.cells, LINE)
         candidates = (
             [one for one in found if one.line == line]
             or [one for one in found if one.event_id and one.event_id == audit.event_id]
@@ -105,7 +108,9 @@ class Matcher:
         )
         if candidates:
             return self._rng.choice(candidates).row
-        return self._by_id_and_query.get((audit.event_id, _query(audit.pair.query))) if audit.event_id else None
+        if not audit.event_id or DRAWN_FROM in audit.cells:  # A drawn sheet holds the whole ad.
+            return None
+        return self._by_id_and_query.get((audit.event_id, query_key(audit.pair.query)))
 
     def _may_match(self, batch: Batch) -> Mask:
         """Rule out nearly all the rows by a look at single columns, since reading a row is slow."""
@@ -115,7 +120,11 @@ class Matcher:
             queries = column_at(sources["query"][0], batch)
             may_match = self._is_audited_query.mask(queries)
             if titles := sources.get("title") or sources.get("ad"):
-                columns = (as_list(selected(one, may_match)) for one in (queries, column_at(titles[0], batch)))
+                ads = column_at(titles[0], batch)
+                if not isinstance(ads, list):
+                    openings = pyarrow.compute.utf8_slice_codeunits(selected(ads, may_match), 0, _OPENING_CHARS)
+                    may_match[may_match] = _is_listed(openings, self._openings) | _is_not_plain(openings)
+                columns = (as_list(selected(one, may_match)) for one in (queries, ads))
                 may_match[may_match] = list(map(self._may_be_its_ad, *columns))
         elif self._ads:
             may_match[:] = True
@@ -130,6 +139,15 @@ class Matcher:
         return opening in self._ads_of(query)
 
 
+def _is_listed(texts: Any, in_lower_case: Any) -> Mask:
+    return np.array(pyarrow.compute.is_in(pyarrow.compute.ascii_lower(texts), in_lower_case))
+
+
+def _is_not_plain(texts: Any) -> Mask:
+    is_cut = np.asarray(pyarrow.compute.binary_length(texts)) > MAX_QUERY_CHARS
+    return np.asarray(is_cut | np.asarray(pyarrow.compute.match_substring_regex(texts, _NOT_PLAIN)))
+
+
 def _text(cell: Any) -> str:
     """An audit may have been copied from a CSV, with the apostrophes that escape its cells."""
     while isinstance(cell, list) and len(cell) == 1:
@@ -137,7 +155,7 @@ def _text(cell: Any) -> str:
     return str(field_value("text", unescaped(cell, formulas=True))).strip()
 
 
-def _query(cell: Any) -> str:
+def query_key(cell: Any) -> str:
     return normalise(_text(cell)[:MAX_QUERY_CHARS])
 
 

@@ -1,6 +1,7 @@
 """Measures a range of a store's decisions, with the audits that experts have answered."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,11 @@ from more_itertools import batched
 
 from streamer.errors import Stop
 from streamer.learning.judging import resolved
+from streamer.learning.updates import Update
 from streamer.measuring.population import Population, Question
 from streamer.measuring.segments import NO_SEGMENT
 from streamer.records.decisions import Decision
+from streamer.records.pairs import digest
 from streamer.records.paths import ABSENT, value_at
 from streamer.records.period import Period
 from streamer.settings import Settings
@@ -25,29 +28,46 @@ def measure_store(store: Store, settings: Settings, question: Question, period: 
         return (_column(some, path) for some in batched(store.decisions(period), _BATCH))
 
     population = Population(question, partial(cells, question.by_field), partial(cells, question.weight))
-    audited: dict[str, int] = {}  # An event that was sent again is audited again, and counts once.
+    requested: dict[str, dict[str, int]] = defaultdict(dict)  # for each id, a row with each of its pairs
+    known: dict[str, dict[str, int]] = {}  # the same, for those that an expert's label decided
     for decisions in batched(store.decisions(period), _BATCH):
         for row, decision in enumerate(decisions, len(population)):
             if decision.review == "audit":
-                audited.setdefault(decision.event_id, row)
+                requested[decision.event_id].setdefault(decision.pair.hash, row)
+            elif decision.decided_by == "expert":
+                known.setdefault(decision.event_id, {}).setdefault(decision.pair.hash, row)
         population.extend(
             np.array([decision.probability for decision in decisions]),
             np.array([decision.decided_by == "expert" for decision in decisions]),
             _column(decisions, question.by_field),
             _column(decisions, question.weight),
+            (int(digest(decision.event_id, decision.pair.hash), 16) >> 1 for decision in decisions),
         )
     if not population:
         raise Stop("there are no decisions in that range. Give a wider one, or a FILE.")
     if question.by and list(population.segments.numbers) == [NO_SEGMENT]:
         raise Stop(f"--by {question.by}: no event has that. Give locale, decided_at:day, or a path in metadata.")
-    records = standing_in(store, audited) if audited else {}
-    for event_id, row in audited.items():
-        side = resolved(records[event_id], settings).judgment.label if event_id in records else None
-        if side:
-            population.audit(row, side == "irrelevant")
-        else:
-            population.unanswered += 1
+    records = standing_in(store, requested.keys() | known.keys()) if requested or known else {}
+    for event_id, rows in requested.items():
+        answer = _answer(records[event_id], rows, settings) if event_id in records else None
+        if answer:
+            population.audit(*answer)
+        population.unanswered += len(rows) - bool(answer)
+    # An id that was audited before this range gets no new request. Leaving it out would leave out the popular ids.
+    for event_id in known.keys() & records.keys() - requested.keys():
+        record = records[event_id]
+        if record.trial and record.trial.review == "audit" and (answer := _answer(record, known[event_id], settings)):
+            population.audit(*answer)
     return population
+
+
+def _answer(record: Update, rows: Mapping[str, int], settings: Settings) -> tuple[int, bool] | None:
+    """Return the row that an id's label is about, and whether it is irrelevant. Other pairs may share the id."""
+    judgment = resolved(record, settings).judgment
+    pair_hash = judgment.pair_hash or (record.pair.hash if record.pair else "")
+    if not pair_hash and len(rows) == 1:
+        (pair_hash,) = rows
+    return (rows[pair_hash], judgment.label == "irrelevant") if judgment.label and pair_hash in rows else None
 
 
 def _column(decisions: Sequence[Decision], path: str | None) -> list[Any]:

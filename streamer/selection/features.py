@@ -7,17 +7,14 @@ the LLM, and which way.
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamer.embedding.vectors import Floats, joined
+from streamer.evidence.neighbourhood import Candidates
 from streamer.records.decisions import Evidence
 from streamer.selection.ridge import Fit, solve
 from streamer.settings.sections import BanditSettings
-
-if TYPE_CHECKING:  # It loads FAISS, which a reader of labels does not need.
-    from streamer.evidence.neighbourhood import Candidates
 
 # Stored rows have this layout. A change needs a new version, which makes a new generation of the log.
 VERSION = 1
@@ -33,7 +30,7 @@ class Features:
         self.intercept, self.similarity = 3 * dimension, 3 * dimension + 1
         self._scale = math.sqrt(dimension)  # gives e_m about the length of e_s and e_a
 
-    def rows(self, vectors: Floats, evidence: Evidence, candidates: "Candidates", expected_sign: float) -> Floats:
+    def rows(self, vectors: Floats, evidence: Evidence, candidates: Candidates, expected_sign: float) -> Floats:
         """One row for each candidate."""
         state, actions = joined(vectors), candidates.vectors.sum(axis=1) / candidates.lengths[:, None]
         rows = np.empty((len(actions), self.size), dtype=np.float32)
@@ -44,7 +41,7 @@ class Features:
         return rows
 
     def scores(
-        self, theta: Floats, vectors: Floats, evidence: Evidence, candidates: "Candidates", expected_sign: float
+        self, theta: Floats, vectors: Floats, evidence: Evidence, candidates: Candidates, expected_sign: float
     ) -> Floats:
         """`rows(...) @ theta`, without building the rows."""
         state = joined(vectors)
@@ -56,7 +53,7 @@ class Features:
         scores: Floats = state @ theta[self.state] + linear + scalars
         return scores
 
-    def _scalars(self, evidence: Evidence, candidates: "Candidates", expected_sign: float) -> Floats:
+    def _scalars(self, evidence: Evidence, candidates: Candidates, expected_sign: float) -> Floats:
         (same_query, query_to_ad), (ad_to_query, same_ad) = candidates.products.transpose(1, 2, 0)
         label, similarity, cosine = candidates.signs, candidates.similarities, candidates.cosines
         ones: Floats = np.ones(len(label), dtype=np.float32)
@@ -72,7 +69,7 @@ class Features:
         rows[..., -_SIGNED:] *= expected_sign
         return rows
 
-    def trial_row(self, vectors: Floats, evidence: Evidence, shown: "Candidates") -> Floats:
+    def trial_row(self, vectors: Floats, evidence: Evidence, shown: Candidates) -> Floats:
         """One row for a whole prompt, as if the pair were relevant. Later demonstrations weigh more."""
         weights = np.arange(1, len(shown.signs) + 1)
         row: Floats = weights @ self.rows(vectors, evidence, shown, expected_sign=1) / weights.sum()

@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from streamer.learning.judging import Versioned
-from streamer.learning.replica import Entry
 from streamer.learning.standing import LabelNews, standing
-from streamer.learning.updates import Update
+from streamer.learning.updates import Entry, Update
 from streamer.records.decisions import Decision, ReviewRequest
 from streamer.records.events import ExpertLabel
 from streamer.records.period import Period

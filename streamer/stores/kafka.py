@@ -18,8 +18,8 @@ from streamer.kafka.student_topic import StudentTopic
 from streamer.kafka.topic_checks import topic_warnings
 from streamer.kafka.topics import Topics
 from streamer.learning.judging import Versioned
-from streamer.learning.replica import Entry
 from streamer.learning.standing import LabelNews
+from streamer.learning.updates import Entry
 from streamer.records.decisions import Decision, ReviewRequest
 from streamer.records.events import ExpertLabel
 from streamer.records.parsing import encode

@@ -14,8 +14,8 @@ from streamer.kafka.generations import log_of
 from streamer.kafka.reader import Incoming
 from streamer.kafka.topic_checks import check_log, check_partitions
 from streamer.kafka.topics import Topics
-from streamer.learning.replica import Entry, Replica
-from streamer.learning.updates import generation_of
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry, generation_of
 from streamer.settings import Settings
 from streamer.worker.monitor import metrics
 from streamer.worker.monitor.summary import publish

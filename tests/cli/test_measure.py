@@ -5,11 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from streamer.errors import Stop
+from streamer.files.layout import Layout
 from streamer.files.numbers import NumberColumn
+from streamer.files.table import Table
+from streamer.measuring.audit_file import read_audits
 from streamer.measuring.estimator import Audits, estimate
-from tests.support.audits import MODELS, SHARES, coverage
+from streamer.records.pairs import LABELS
+from streamer.settings import Settings
+from tests.support.audits import DRAWINGS, MODELS, SHARES, Drawing, coverage, measurements
+from tests.support.browser import pages_of
 from tests.support.fakes import read_csv
 
 
@@ -19,6 +26,18 @@ from tests.support.fakes import read_csv
 @pytest.mark.parametrize("model", MODELS)
 def test_intervals_cover_the_truth(model, share, audits, weights):
     assert coverage(model, share, audits, weights) >= 0.93
+
+
+@pytest.mark.parametrize("drawing", DRAWINGS)
+def test_intervals_cover_the_rate_behind_the_rows_for_every_way_of_drawing(drawing):
+    assert np.mean([one["low"] <= rate <= one["high"] for rate, one in measurements(DRAWINGS[drawing])]) >= 0.93
+
+
+def test_repeated_draws_are_no_new_audits_and_a_random_model_gets_no_credit():
+    for _, one in measurements(Drawing(60, 300, "equal"), "useless", runs=20):
+        whole_audit = binomtest(round(60 * one["irrelevant"]), 60).proportion_ci(method="wilson")
+        assert one["high"] - one["low"] > whole_audit.high - whole_audit.low
+        assert one["audited"] <= one["audits_alone"] <= one["audited"] + 1
 
 
 def test_the_estimate_is_a_least_squares_prediction_at_the_mean():
@@ -92,7 +111,7 @@ def test_an_audit_corrects_it_however_its_rows_are_named(offline, truths):
     assert (overall["audited"], overall["audits_alone"] > 600) == (300, True)
     assert (tiny["low"], tiny["high"]) == (0, 1)
     assert 0.25 < figures["comparison"]["low"] < 0.4 < figures["comparison"]["high"]
-    assert "<td>&lt;tiny&gt;</td>" in Path("page.html").read_text()
+    assert "<bdi>&lt;tiny&gt;</bdi>" in Path("page.html").read_text()
 
 
 def test_an_id_finds_a_row_whose_ad_was_cut_short_but_not_one_with_another_query(offline, truths):
@@ -114,6 +133,61 @@ def test_a_sheet_is_drawn_by_weight_and_taken_back(offline, truths):
         offline("measure", "labelled.csv", "--audit", "audit.csv")
 
 
+@pytest.mark.parametrize("options", [(), ("--weight", "spend")])
+def test_a_sheet_is_taken_for_its_own_rows_in_any_order_and_for_no_others(offline, truths, options):
+    offline("measure", "labelled.csv", "--draw", 50, "--out", "sheet.csv", *options)
+    answer(read_csv("sheet.csv"), truths)
+    monday = read_csv("labelled.csv")
+    save("labelled.csv", monday[::-1])
+    assert measured(offline, "--audit", "audit.csv", *options)["overall"]["audited"] >= 45
+    save("labelled.csv", [row | {"spend": 7} for row in monday] if options else monday + monday[:500])
+    with pytest.raises(Stop, match="drawn from other rows or weights"):
+        offline("measure", "labelled.csv", "--audit", "audit.csv", *options)
+
+
+def test_weighted_sheets_add_up_and_one_answered_in_part_counts_only_its_first_draws(offline):
+    rows = [{"query": "q", "title": n, "spend": 1 + 199 * (n == 0), "probability": 0.5} for n in range(201)]
+    save("labelled.csv", rows)  # Half of the spend is on one row, and only that is irrelevant.
+
+    def draws(*names):
+        audits, _ = read_audits([Table(Path(name), Layout()) for name in names], Settings())
+        return [sum(one.draws for one in audits if one.irrelevant == side) for side in (True, False)]
+
+    for seed in (1, 2):
+        offline("measure", "labelled.csv", "--draw", 1_000, "--weight", "spend", "--seed", seed, "--out", f"{seed}.csv")
+        sheet = [row | {"label": LABELS[row["title"] == "0"]} for row in read_csv(f"{seed}.csv")]
+        save(f"{seed}.csv", sheet)
+    assert sum(draws("1.csv", "2.csv")) == 2_000
+    for rest in ([row | {"label": ""} for row in sheet[40:]], []):
+        save("part.csv", sheet[:40] + rest)
+        heavy, light = draws("part.csv")
+        assert heavy / (heavy + light) == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_page_says_all_that_the_terminal_does_on_a_laptop_and_on_a_phone(offline, browser):
+    names = [
+        "春のセール・ブランドキャンペーン",
+        *(f"Brand | Search | Exact | Northern Europe | 2026 | {n}" for n in "AB"),
+        "unpaid",
+    ]
+    rows = [
+        {"query": "q", "title": n, "name": names[n % 4], "spend": n % 4 < 3, "probability": "" if n < 8 else n % 7 / 7}
+        for n in range(400)
+    ]
+    save("labelled.csv", [row | {"spend": 1 * row["spend"]} for row in rows])
+    save("audit.csv", [{"query": "q", "title": n, "label": LABELS[n % 7 < 3]} for n in range(8, 200) if n % 4 < 2])
+    options = "--audit", "audit.csv", "--by", "name", "--weight", "spend"
+    unpaid = measured(offline, *options, "--out", "page.html")["segments"]["unpaid"]
+    assert [unpaid[name] for name in ("irrelevant", "low", "high", "uncorrected")] == [None] * 4
+    for page in pages_of(browser, Path("page.html").resolve().as_uri()):
+        text = page.inner_text("body")
+        said = "weighted by spend", "Left out 8 rows", "rate behind these rows", "uncorrected", "no weight"
+        assert [words for words in said if words not in text] == []
+        assert page.locator(".chart .name").all_inner_texts() == ["overall", *sorted(names[:3])]
+        assert page.locator(".track .estimate").count() == 3  # One campaign has no audit.
+        assert min(cell.bounding_box()["width"] for cell in page.locator("td.text").all()) > 150
+
+
 def test_repeated_texts_count_once_for_each_audit_and_experts_rows_are_known(offline):
     row = {"query": "q", "title": "same", "probability": 0.9, "decided_by": "cache"}
     save("labelled.csv", [row] * 50 + [row | {"title": "judged", "probability": 0, "decided_by": "expert"}] * 50)
@@ -130,7 +204,7 @@ def test_repeated_texts_count_once_for_each_audit_and_experts_rows_are_known(off
     )
     figures = measured(offline, "--audit", "audit.csv")
     assert (figures["overall"]["audited"], figures["unanswered_audits"]) == (2, 1)
-    assert figures["overall"]["irrelevant"] == figures["overall"]["low"] == 0.5
+    assert figures["overall"]["low"] < figures["overall"]["irrelevant"] == 0.5
 
 
 def test_weights_may_have_any_separators_that_are_clear():

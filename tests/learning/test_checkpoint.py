@@ -7,7 +7,8 @@ import pytest
 from streamer.errors import Stop
 from streamer.evidence.database import Corrupt
 from streamer.learning import checkpoint
-from streamer.learning.replica import Entry, Replica
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry
 from streamer.settings import Settings
 from streamer.worker.monitor.summary import summarise
 from tests.learning.test_join import Learner, decisions, fresh_replica, label

@@ -12,8 +12,8 @@ from streamer.engine.rehearsal import Rehearser
 from streamer.evidence.database import Database
 from streamer.keys.earlier import aliases_for, answers_identity
 from streamer.learning.ledger import Ledger, Place
-from streamer.learning.replica import Entry, Replica
-from streamer.learning.updates import generation_of, read_update
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry, generation_of, read_update
 from streamer.records.judges import agreement
 from streamer.settings import Settings
 from tests.support.checks import direct_theta

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from streamer.errors import Reject
 from streamer.evidence.pool import key_of
 from streamer.learning.join import Candidate, DecisionsInMemory, Joiner, version_of
-from streamer.learning.replica import Entry, Replica
+from streamer.learning.replica import Replica
 from streamer.learning.reward import rewards
-from streamer.learning.updates import Version
+from streamer.learning.updates import Entry, Version
 from streamer.records.decisions import Answer
 from streamer.records.events import ExpertLabel
 from streamer.records.pairs import LABELS

@@ -14,8 +14,8 @@ from streamer.engine.rehearsal import Rehearser
 from streamer.engine.review import tie_request
 from streamer.evidence.grading import Grader
 from streamer.learning.join import DecisionsInMemory, Joiner
-from streamer.learning.replica import Entry, Replica
-from streamer.learning.updates import Version
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry, Version
 from streamer.records.events import ExpertLabel
 from streamer.records.judges import agreement
 from streamer.records.parsing import graded

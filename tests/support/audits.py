@@ -1,9 +1,14 @@
 """Simulated audits of made-up rows, through the product's estimator."""
 
+from collections import Counter
+from typing import NamedTuple
+
 import numpy as np
+import pyarrow
 from scipy.special import expit
 
-from streamer.measuring.estimator import Audits, estimate, kish_efficiency
+from streamer.measuring.estimator import Audits, Design, effective_count, estimate
+from streamer.measuring.population import Population, Question
 
 ROWS = 100_000
 MODELS = {
@@ -22,10 +27,74 @@ def coverage(model, share, audits, weights=None, runs=2_000):
     truths, predicted = 1.0 * (rng.random(ROWS) < expit(odds)), MODELS[model](odds, rng)
     sizes = (1 + rng.pareto(1.2, ROWS)) * (2 - truths) if weights else np.ones(ROWS)
     truth, mean = (np.average(values, weights=sizes) for values in (truths, predicted))
-    efficiency = kish_efficiency(sizes) if weights == "uniform" else 1
+    design = Design(effective_count(sizes) / ROWS if weights == "uniform" else 1)
     covered = 0
     for rows in rng.choice(ROWS, (runs, audits), p=sizes / sizes.sum() if weights == "drawn" else None):
         given = sizes[rows] if weights == "uniform" else np.ones(audits)
-        found = estimate(mean, Audits(truths[rows], predicted[rows], given), efficiency)
+        found = estimate(mean, Audits(truths[rows], predicted[rows], given), design)
         covered += found.low <= truth <= found.high
     return covered / runs
+
+
+class Drawing(NamedTuple):
+    """A way in which rows come from the traffic, and audits from the rows."""
+
+    rows: int
+    audits: float  # how many are drawn; or in a deployment, the share of ids
+    weights: str | None = None  # `equal`, `skewed` or `heavy if irrelevant`, by which the audits are then drawn
+    ids_from_text: bool = False  # The traffic repeats by Zipf's law.
+    experts_decide: float = 0.0  # the share of pairs that are known beforehand
+    answers_are_reused: bool = False  # An audited pair's later events are decided by the expert's label.
+    audited_earlier: bool = False  # The popular ids that are drawn were answered before the range began.
+    share: str = "a third"
+
+
+DRAWINGS = {
+    "most rows audited": Drawing(400, 300),
+    "every row audited": Drawing(60, 60),
+    "many rows known": Drawing(400, 100, experts_decide=0.6),
+    "few rows drawn again and again": Drawing(60, 300, "equal"),
+    "skewed weights": Drawing(400, 300, "skewed"),
+    "rare heavy rows": Drawing(400, 300, "heavy if irrelevant", share="2%"),
+    "ids from the text": Drawing(1_500, 0.15, ids_from_text=True),
+    "ids from the text, and answers reused": Drawing(1_500, 0.15, ids_from_text=True, answers_are_reused=True),
+    "ids from the text, in a later week": Drawing(1_500, 0.15, ids_from_text=True, audited_earlier=True),
+}
+
+
+def measurements(drawing, model="good", runs=2_000):
+    """Yield the rate behind the rows, and the figures that `measure` gives, for new rows and audits in each run."""
+    rng = np.random.default_rng(0)
+    pairs = 3_000 if drawing.ids_from_text else ROWS
+    odds = rng.normal(SHARES[drawing.share], 4, pairs)
+    if drawing.audited_earlier:
+        odds[:300] -= 5  # Popular pairs are more often relevant.
+    truths, predicted = rng.random(pairs) < expit(odds), MODELS[model](odds, rng)
+    sizes = rng.lognormal(0, 1.5, pairs) * (2 - truths) if drawing.weights == "skewed" else np.ones(pairs)
+    sizes = sizes + 4 * truths * (drawing.weights == "heavy if irrelevant")
+    popularity = 1 / np.arange(1, pairs + 1) if drawing.ids_from_text else np.ones(pairs)
+    if drawing.audited_earlier:
+        popularity = np.where(np.arange(pairs) < 300, 20.0, 1.0)
+    rate = np.average(truths, weights=sizes * popularity)
+    is_judged = rng.random(pairs) < drawing.experts_decide
+    for seed, rows in enumerate(rng.choice(pairs, (runs, drawing.rows), p=popularity / popularity.sum())):
+        known = is_judged[rows]
+        if drawing.ids_from_text:
+            ids, first_rows = np.unique(rows, return_index=True)
+            is_drawn = rng.random(len(ids)) < drawing.audits
+            draws = dict.fromkeys(first_rows[is_drawn].tolist(), 1)
+            if drawing.answers_are_reused:
+                known = np.isin(rows, ids[is_drawn])
+                known[first_rows] = False
+            if drawing.audited_earlier:
+                known = np.isin(rows, ids[is_drawn & (ids < 300)])
+        population = Population(Question(weight=drawing.weights), tuple, tuple)
+        chances = np.where(known, 1.0 - truths[rows], 1 - predicted[rows])
+        weights = pyarrow.array(sizes[rows].round(6) + 1e-7).cast("string") if drawing.weights else None
+        population.extend(chances, known, None, weights, rows.tolist() * drawing.ids_from_text)
+        population.is_drawn_by_weight = bool(drawing.weights)
+        if not drawing.ids_from_text:
+            draws = Counter(population.draw(drawing.audits, seed))
+        for row, times in draws.items():
+            population.audit(row, truths[rows[row]], times)
+        yield rate, population.figures()["overall"]

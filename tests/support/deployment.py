@@ -14,7 +14,8 @@ from streamer.kafka.labels import LabelReader, label_ends, parse_labels
 from streamer.kafka.reader import Reader
 from streamer.kafka.writer import Outgoing, Writer
 from streamer.learning.join import DecisionsInMemory, Joiner
-from streamer.learning.replica import Entry, Replica
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry
 from streamer.records.parsing import encode
 from tests.support.fakes import WordEmbedder
 from tests.support.waiting import until

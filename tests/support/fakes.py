@@ -21,7 +21,8 @@ from streamer.engine.pipeline import Pipeline
 from streamer.engine.planner import Planner
 from streamer.engine.request import Request
 from streamer.evaluation.cases import Case
-from streamer.learning.replica import Entry, Replica
+from streamer.learning.replica import Replica
+from streamer.learning.updates import Entry
 from streamer.llm.caller import Caller
 from streamer.llm.prompt import wording_for
 from streamer.records.decisions import Answer
