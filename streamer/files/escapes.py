@@ -31,6 +31,7 @@ _RECORD_MARKS = (
 _LABEL_OUTPUT_MARK = "decided_by"
 _CHOSEN_FROM_A_LIST = ("label", "grade")
 
+JSON_OPENINGS = ('["', '{"', "[{")
 SPREADSHEET_ERROR = re.compile(
     r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!|CALC!|ERROR!|NV|WERT!|BEZUG!|NOM\?|VALEUR!)"
 )
@@ -94,7 +95,7 @@ def _may_be_escaped(text: str, formulas: bool) -> bool:
 
 
 def _would_be_misread(text: str) -> bool:
-    is_json = text.startswith(('["', '{"', "[{"))
+    is_json = text.startswith(JSON_OPENINGS)
     is_padded = text != text.strip()
     return is_padded or is_json or is_placeholder(text) or looks_damaged(text) or bool(GROUP_OF_QUERIES.fullmatch(text))
 

@@ -63,7 +63,7 @@ class FieldReader:
         judges: Sequence[Judgment] = ()
         faults = {}
         found = {
-            name: {source: _single(cell_at(source, cells), name) for source in sources}
+            name: {source: single(cell_at(source, cells), name) for source in sources}
             for name, sources in self.sources(tuple(cells)).items()
         }
         for name, by_source in found.items():
@@ -125,7 +125,7 @@ def field_value(name: str, cell: Any) -> Any:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def _single(cell: Any, name: str) -> Any:
+def single(cell: Any, name: str) -> Any:
     """A list of one item is that item, as labelling tools write a choice."""
     if isinstance(cell, list) and name in AD_FIELDS:
         cell = [item for item in cell if item is not None]
@@ -192,7 +192,7 @@ def _listed_judges(values: dict[str, Any]) -> list[Judgment]:
     lists = {name: values.pop(name) for name in Judgment._fields if isinstance(values.get(name), list)}
     columns = [lists[name] if len(lists.get(name, ())) == size else [None] * size for name in Judgment._fields]
     judges = (
-        Judgment(*(field_value(name, _single(cell, name)) for name, cell in zip(Judgment._fields, cells, strict=True)))
+        Judgment(*(field_value(name, single(cell, name)) for name, cell in zip(Judgment._fields, cells, strict=True)))
         for cells in zip(*columns, strict=True)
     )
     return [judge for judge in judges if is_filled(judge.label)]

@@ -77,7 +77,7 @@ class SavedTable:
         """Return the types that a Parquet table states for its columns, where all its parts agree."""
         if self.format != "parquet":
             return {}
-        from streamer.files.parquet import common_types
+        from streamer.files.formats.parquet import common_types
 
         return common_types(self._reader(part) for part in self._parts)
 
@@ -107,18 +107,18 @@ class SavedTable:
 def _reader_class(part: Part) -> Any:
     """Each format's library takes a while to import, so only the one that is needed is."""
     if part.format == "parquet":
-        from streamer.files.parquet import ParquetReader
+        from streamer.files.formats.parquet import ParquetReader
 
         return ParquetReader
     if part.format == "workbook":
-        from streamer.files.workbook import WorkbookReader
+        from streamer.files.formats.workbook import WorkbookReader
 
         return WorkbookReader
     if part.format == "json":
-        from streamer.files.json_rows import JsonReader
+        from streamer.files.formats.json_rows import JsonReader
 
         return JsonReader
-    from streamer.files.delimited import DelimitedReader
+    from streamer.files.formats.delimited import DelimitedReader
 
     return DelimitedReader
 

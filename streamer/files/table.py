@@ -12,7 +12,7 @@ import pydantic_core
 from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, RecordMaker, UnknownLabel, Unlabelled, likely_meaning
 from streamer.files.checks import check_encoding, check_fields, check_header
-from streamer.files.escapes import REQUEST_COLUMN, REVIEW_COLUMN, exact, holds_records, is_own, unescaped
+from streamer.files.escapes import JSON_OPENINGS, REQUEST_COLUMN, REVIEW_COLUMN, exact, holds_records, is_own, unescaped
 from streamer.files.fields import FieldReader, Fields
 from streamer.files.layout import IGNORE, LABEL_FIELDS, PAIR_COLUMNS, Layout, cell_at, matching_sources
 from streamer.files.rows import Batch, RawRow, heading_of
@@ -210,7 +210,7 @@ class Table:
 
 def _unpacked(cell: Any) -> Any:
     """Return the list or object that the product wrote as JSON, or else the cell as it is."""
-    if isinstance(cell, str) and cell.startswith(('["', '{"', "[{")):
+    if isinstance(cell, str) and cell.startswith(JSON_OPENINGS):
         with suppress(ValueError):
             return pydantic_core.from_json(cell)
     return cell

@@ -59,7 +59,7 @@ def cell_checker(path: Path) -> Callable[[object], object] | None:
     """Return a function that raises Stop for a value that this format cannot hold, or None if it holds any."""
     if path.suffix.lower() != ".xlsx":
         return None
-    from streamer.files.xlsx_writer import stored_text
+    from streamer.files.formats.xlsx_writer import stored_text
 
     return stored_text
 
@@ -86,11 +86,11 @@ def write_table(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]])
 def _write(path: Path, suffix: str, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> None:
     in_order = ([row.get(name) for name in columns.kinds] for row in rows)
     if suffix == ".parquet":
-        from streamer.files.parquet import write_parquet
+        from streamer.files.formats.parquet import write_parquet
 
         write_parquet(path, columns, in_order)
     elif suffix == ".xlsx":
-        from streamer.files.xlsx_writer import write_xlsx
+        from streamer.files.formats.xlsx_writer import write_xlsx
 
         write_xlsx(path, columns, in_order)
     elif suffix in (".csv", ".tsv"):

@@ -16,7 +16,7 @@ from streamer.errors import Reject
 from streamer.files.arrays import Mask, column_at, selected, where
 from streamer.files.cells import pair_of
 from streamer.files.escapes import INTEGER_WITH_POINT, unescaped
-from streamer.files.fields import field_value
+from streamer.files.fields import field_value, single
 from streamer.files.rows import Batch, as_list
 from streamer.files.table import Table
 from streamer.measuring.audit_file import DRAWN_FROM, LINE, Audit, number_in
@@ -150,9 +150,7 @@ def _is_not_plain(texts: Any) -> Mask:
 
 def _text(cell: Any) -> str:
     """An audit may have been copied from a CSV, with the apostrophes that escape its cells."""
-    while isinstance(cell, list) and len(cell) == 1:
-        (cell,) = cell
-    return str(field_value("text", unescaped(cell, formulas=True))).strip()
+    return str(field_value("text", unescaped(single(cell, "text"), formulas=True))).strip()
 
 
 def query_key(cell: Any) -> str:

@@ -18,7 +18,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from streamer.errors import Reject, Stop
-from streamer.files.dialect import find_dialect, without_lines
+from streamer.files.formats.dialect import find_dialect, without_lines
 from streamer.files.layout import Layout
 from streamer.files.parts import MAX_ROW_BYTES, Part, lines_of
 from streamer.files.rows import Batch, RawRow, RowBatch, distinct_names

@@ -14,8 +14,8 @@ from itertools import count, zip_longest
 from typing import Any
 
 from streamer.errors import Stop
-from streamer.files import workbook_process
 from streamer.files.columns import cell_text
+from streamer.files.formats import workbook_process
 from streamer.files.header import LINES_SEARCHED, find_start
 from streamer.files.layout import Layout
 from streamer.files.parts import Part

@@ -18,7 +18,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from streamer.errors import Stop
 from streamer.files.columns import Columns, cell_text
 from streamer.files.escapes import escaped
-from streamer.files.workbook_process import EXACT_DIGITS
+from streamer.files.formats.workbook_process import EXACT_DIGITS
 
 MAX_CELL_CHARS = 32_767
 # A workbook writes a character as _xHHHH_ if XML cannot hold it. So it must also escape text that looks like that.

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from more_itertools import batched
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from streamer.files.xlsx_details import Details, details_of
+from streamer.files.formats.xlsx_details import Details, details_of
 
 MAX_MEMORY_BYTES = 3 << 30
 UNREADABLE = 3  # the exit status, with the cause on standard error
