@@ -73,7 +73,11 @@ def measure(
     if file and draw and out:
         size = LabelledFile(settings, file, layout, question).draw(draw, out, seed)
         rows = counted(size, "row") + (", some of them drawn more than once," if weight and size < draw else "")
-        stdout.print(f"Wrote {rows} to {out}. Have experts fill in `label`, and give it as --audit.", soft_wrap=True)
+        stdout.print(
+            f"Wrote {rows} to {out}. "
+            "Have experts fill in `label` from the top, and give it as --audit with all its columns.",
+            soft_wrap=True,
+        )
         return
     if file:
         population = LabelledFile(settings, file, layout, question).measure(audit or [])

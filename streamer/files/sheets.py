@@ -21,7 +21,7 @@ from streamer.records.parsing import MAX_EVENT_BYTES
 from streamer.records.plain_text import JOINER
 
 _PREFIX = "request"
-_CUT = " … [cut: the model does not read the rest either]"
+_CUT = " … [cut here]"
 _WIDTHS = {"query": 30, "ad": 60, "title": 45, "description": 50, "keywords": 25, "label": 14, "reason": 35}
 
 

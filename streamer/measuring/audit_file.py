@@ -74,7 +74,21 @@ def read_audits(tables: Sequence[Table], settings: Settings) -> tuple[list[Audit
             event_id = label.event_id if "event_id" in row.fields.values else None
             audits.append(Audit(side == "irrelevant", event_id, label.pair, dict(row.raw.cells)))
     rows = {answer.key: answer.row.raw.cells for answer in answers}
+    _check_blanks(audits, answers)
     return _with_draws(audits, list(rows.values())), len(rows) - len(audits)
+
+
+def _check_blanks(audits: Sequence[Audit], answers: Sequence[_Answer]) -> None:
+    """Raise Stop if a judge seems to have marked only the rows of one label, which would give 0% or 100%."""
+    answered = {answer.key for answer in answers if answer.label}
+    keys = list(dict.fromkeys(answer.key for answer in answers))
+    last = max((place for place, key in enumerate(keys) if key in answered), default=0)
+    skipped = sum(key not in answered for key in keys[:last])
+    if len({audit.irrelevant for audit in audits}) == 1 and skipped > max(10, len(audits) / 4):
+        raise Stop(
+            f"every answer in the audit is the same, and {skipped:,} rows among them are blank, as if only one label "
+            "was marked. Fill in the blanks. If nobody looked at those rows, delete them."
+        )
 
 
 def _with_draws(audits: Sequence[Audit], rows: Sequence[Mapping[str, Any]]) -> list[Audit]:

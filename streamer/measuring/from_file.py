@@ -100,6 +100,8 @@ class LabelledFile:
             )
         if unmatched:
             population.notes.append(f"Left out {counted(unmatched, 'audit')} that matched no labelled row.")
+        if audits and population.question.weight and not population.is_drawn_by_weight:
+            population.notes.append("These audits take no account of the weights. Ones drawn with --weight tell more.")
         return population
 
     def draw(self, count: int, out: Path, seed: int) -> int:

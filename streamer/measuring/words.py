@@ -25,8 +25,9 @@ def interval_in_words(one: Figures) -> str:
 
 def sentences(figures: Figures) -> Iterator[str]:
     overall = figures["overall"]
-    if figures["weighted_by"]:
-        yield f"Shares are weighted by {figures['weighted_by']}."
+    weighted = f", weighted by {figures['weighted_by']}" if figures["weighted_by"] else ""
+    bounds = f" (95% interval {interval_in_words(overall)})" if overall["corrected"] else ""
+    yield f"{overall['irrelevant']:.1%} of the ads are irrelevant{weighted}{bounds}."
     if not figures["corrected"]:
         yield "These are the model's own figures, uncorrected, and may be far off. Experts' audits correct them."
     else:

@@ -164,6 +164,13 @@ def test_weighted_sheets_add_up_and_one_answered_in_part_counts_only_its_first_d
         assert heavy / (heavy + light) == pytest.approx(0.5, abs=0.05)
 
 
+def test_a_sheet_in_which_only_one_label_was_marked_is_refused(offline, truths):
+    rows = read_csv("labelled.csv")[:200]
+    save("audit.csv", [{"event_id": row["event_id"], "label": "irrelevant" * truths[row["title"]]} for row in rows])
+    with pytest.raises(Stop, match="only one label was marked"):
+        offline("measure", "labelled.csv", "--audit", "audit.csv")
+
+
 def test_the_page_says_all_that_the_terminal_does_on_a_laptop_and_on_a_phone(offline, browser):
     names = [
         "春のセール・ブランドキャンペーン",

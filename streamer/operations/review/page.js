@@ -1,6 +1,8 @@
 // Users' text only ever goes into textContent, so it is never taken for markup.
 const element = (id) => document.getElementById(id);
-const TYPING_PAUSE_MS = 500; // A letter that another follows sooner than this is part of a word.
+// A key that another follows sooner than this is part of a text. Digits are pressed most, so they wait least.
+const LETTER_PAUSE_MS = 500;
+const DIGIT_PAUSE_MS = 250;
 
 let state = null;
 let busy = false;
@@ -9,12 +11,12 @@ let removal = ""; // What an undo removed is shown until the next answer, so tha
 const answers = JSON.parse(sessionStorage.answers ?? "[]");
 
 // Return the server's reply, or null if the action failed or another is under way.
-async function act(request, waiting) {
+async function act(request, progress) {
   if (busy) return null; // A second key would answer a pair that the judge has not seen.
   busy = true;
   const before = element("last").textContent;
-  if (waiting) say(waiting);
-  document.body.setAttribute("aria-busy", Boolean(waiting));
+  if (progress) say(progress);
+  document.body.setAttribute("aria-busy", Boolean(progress));
   try {
     const headers = { Authorization: `Bearer ${location.hash.slice(1)}` };
     const response = await fetch("/api", { method: "POST", headers, body: JSON.stringify(request) });
@@ -24,7 +26,7 @@ async function act(request, waiting) {
     return reply;
   } catch (error) {
     const cause = error instanceof TypeError ? "`streamer review` does not answer. Start it, and try again" : error.message;
-    say(waiting ? "" : before);
+    say(progress ? "" : before);
     element("error").textContent = `That did not go through: ${cause}.`;
     element("error").hidden = false;
     return null;
@@ -43,17 +45,16 @@ function show(next) {
   element("left").textContent = state.left;
   element("guidelines").textContent = state.guidelines.join("\n");
   for (const part of ["query", "ad"]) {
-    element(part).textContent = pair?.[part] ?? "";
+    const cut = pair?.[`${part}_cut`] ?? 0;
+    const mark = cut > 0 ? ` … [cut here: ${cut.toLocaleString("en")} more characters]` : "";
+    element(part).textContent = (pair?.[part] ?? "") + mark;
     element(part).dir = direction(pair?.[part] ?? "");
   }
-  const cut = ["query", "ad"].filter((part) => pair?.[`${part}_cut`] > 0);
-  const more = cut.map((part) => `The ${part} is cut where the box's text ends. It has ${pair[`${part}_cut`].toLocaleString("en")} more characters.`);
-  element("cut").textContent = `${more.join(" ")} The model does not read those either.`;
-  element("cut").hidden = !cut.length;
   element("error").hidden = true;
   element("pair").hidden = element("skip").disabled = !pair;
   element("done").hidden = Boolean(pair);
   element("undo").disabled = !answers.length;
+  element("more").hidden = element("ad").scrollHeight <= element("ad").clientHeight;
   if (isNew) {
     element("reason").value = "";
     for (const scrolled of [window, element("query"), element("ad")]) scrolled.scrollTo(0, 0);
@@ -130,8 +131,8 @@ element("undo").onclick = once(undo);
 // A button that kept the focus after a click would be pressed again by Space or Enter.
 document.onclick = (event) => event.detail && event.target.closest("button")?.blur();
 
-// A judge may start to type a reason outside its box. So a letter acts only once it proves to stand alone.
-let waitingLetter = null;
+// A judge may start to type a reason outside its box. So a key acts only once it proves to stand alone.
+let waiting = null;
 let typingUntil = 0;
 
 function actionFor(key) {
@@ -144,7 +145,7 @@ function startTyping(earlier) {
     element("reason").value += earlier;
     element("reason").focus();
   } else {
-    typingUntil = Date.now() + 3 * TYPING_PAUSE_MS; // There is no box, so the keys do nothing until the typing ends.
+    typingUntil = Date.now() + 3 * LETTER_PAUSE_MS; // There is no box, so the keys do nothing until the typing ends.
   }
 }
 
@@ -156,22 +157,23 @@ document.onkeydown = (event) => {
   if (!state || event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.key.length > 1) return;
   const key = event.key.toLowerCase();
   const action = actionFor(key);
-  if (waitingLetter || Date.now() < typingUntil) {
-    clearTimeout(waitingLetter?.timer);
-    startTyping(waitingLetter?.key ?? "");
-    waitingLetter = null;
+  const earlier = waiting;
+  clearTimeout(earlier?.timer);
+  waiting = null;
+  if (earlier && "su".includes(earlier.key.toLowerCase()) && (/\d/.test(key) || event.key === earlier.key)) {
+    earlier.run(); // No word starts so. The second key was meant for a pair that is not shown yet, and is dropped.
+  } else if (earlier || Date.now() < typingUntil) {
+    startTyping(earlier?.key ?? "");
   } else if (key === "r") {
     event.preventDefault();
     startTyping("");
-  } else if (action && /\d/.test(key)) {
-    action();
   } else if (action) {
     const onScreen = state.pair?.request;
-    const timer = setTimeout(() => {
-      waitingLetter = null;
+    const run = () => {
+      waiting = null;
       if (state.pair?.request === onScreen) action();
-    }, TYPING_PAUSE_MS);
-    waitingLetter = { key: event.key, timer };
+    };
+    waiting = { key: event.key, run, timer: setTimeout(run, /\d/.test(key) ? DIGIT_PAUSE_MS : LETTER_PAUSE_MS) };
   } else if (/\p{L}/u.test(key)) {
     startTyping("");
   }

@@ -136,7 +136,7 @@ def keys_for(names: Sequence[str]) -> dict[str, str]:
 
 
 def _as_shown(request: ReviewRequest) -> State:
-    """The judge reads what the models do, and is told where that is not all of the text."""
+    """Return the pair as it is judged, with how many characters of the event's text that leaves out."""
     pair = request.pair
     return {
         "request": key_of(request),
