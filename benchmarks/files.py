@@ -68,9 +68,10 @@ def reading(sizes: str = "100000,1000000", suffixes: str = ".csv,.jsonl,.json,.p
             path = Path(folder) / f"pairs{suffix}"
             write_table(path, Columns({"query": {str}, "title": {str}, "clicks": {int}}), rows)
             command = [sys.executable, "-m", "streamer", "label", path, "--out", Path(folder) / "out.csv", "--dry-run"]
-            with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as process, Stopwatch() as watch:
+            before = sum(os.times()[2:4])  # of the children that have ended
+            with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
                 peak = peak_memory(process)
-        yield {"format": suffix, "rows": size, "peak_mb": peak / 1e6, "seconds": watch.seconds}
+        yield {"format": suffix, "rows": size, "peak_mb": peak / 1e6, "cpu_seconds": sum(os.times()[2:4]) - before}
 
 
 def peak_memory(process):

@@ -240,8 +240,7 @@ def _verdict(cluster, workers, final):
     with suppress(TimeoutError):  # then the counts below say what is missing
         until(lambda: all(r["trial"] for key, r in cluster.model_log().items() if key in final), 60)
         until(lambda: topics.ends(topics.decisions) == topics.ends(topics.decisions, settled=False), 60)
-        until(lambda: not sum(worker.metric("rehearsals_due") for worker in workers), 60)
-        until(lambda: {w.metric("model_version") for w in workers} == {topics.ends(topics.log)[0]}, 60)
+        until(lambda: _is_at_rest(topics, workers), 300)
     log = cluster.model_log()
     expected = np.linalg.norm(direct_theta(log.values(), 16, cluster.settings.bandit))
     return audit(cluster) | {
@@ -254,6 +253,14 @@ def _verdict(cluster, workers, final):
         "equal_theta": len({(w.metric("model_digest"), w.metric("model_theta_norm")) for w in workers}) == 1,
         "theta_matches_direct_solve": bool(np.isclose(workers[0].metric("model_theta_norm"), expected, rtol=1e-9)),
     }
+
+
+def _is_at_rest(topics, workers):
+    """The count of rehearsals that are due lags behind the log, so the log must also have stopped growing."""
+    end = topics.ends(topics.log)[0]
+    time.sleep(5)
+    is_applied = {worker.metric("model_version") for worker in workers} == {end, topics.ends(topics.log)[0]} == {end}
+    return is_applied and not sum(worker.metric("rehearsals_due") for worker in workers)
 
 
 def _student_verdict(cluster, workers):
