@@ -7,9 +7,6 @@ import typer
 from rich.text import Text
 
 from streamer.cli.common import Config, print_bytes, printable, start, stdout
-from streamer.kafka.decisions import read_decision
-from streamer.kafka.topics import Topics
-from streamer.kafka.wire.codec import is_framed
 from streamer.records.decisions import Decision
 
 COLOURS = {"relevant": "green", "irrelevant": "red"}
@@ -24,6 +21,10 @@ def tail(
 ) -> None:
     """Print labelled events. It joins no consumer group, and commits nothing."""
     settings = start(config)
+    from streamer.kafka.decisions import read_decision
+    from streamer.kafka.topics import Topics
+    from streamer.kafka.wire.codec import is_framed
+
     topics = Topics(settings)
     ends = topics.ends(topics.decisions)
     with topics.reading(topics.decisions, "tail", None if from_beginning else ends) as reader:

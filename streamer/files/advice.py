@@ -28,6 +28,7 @@ _NO_TEXT = re.compile(
 )
 _WORD = re.compile(r"(?<![\w-])[^\W\d_]+(?![\w-]*\d)")  # `SKU-1041` and `B07X` are no words.
 _MOST_LISTED = 30
+_ROWS_SAMPLED = 100
 
 
 def looks_like_header(cells: Sequence[object]) -> bool:
@@ -45,7 +46,7 @@ def names_an_ad(heading: str) -> bool:
 def advice(missing: Sequence[str], headings: Sequence[str], rows: Sequence[RawRow], used: Collection[str]) -> str:
     """Return the file's columns, and options that would give it the missing fields."""
     samples: dict[str, list[Any]] = {heading: [] for heading in headings if heading_of(heading)}
-    for row in rows[:100]:
+    for row in rows[:_ROWS_SAMPLED]:
         for path, value in _leaves(row.cells):
             samples.setdefault(path, []).append(value)
     holders = {name.partition(".")[0] for name in samples if name not in headings}
@@ -54,11 +55,8 @@ def advice(missing: Sequence[str], headings: Sequence[str], rows: Sequence[RawRo
     texts = [name for name in free if not _NO_TEXT.search(name.lower()) and _has_words(samples[name], rows)]
     guesses = _guesses(missing, free, texts, needs_ad=not any(re.search("title|^ad$", one.lower()) for one in used))
     listed = ", ".join(repr(heading_of(name)[:40]) for name in headings[:_MOST_LISTED] if heading_of(name))
-    for name in guesses.get("title", ()) if rows else ():
-        holder = name.partition(".")[0]
-        has_several = any(isinstance(ads := row.cells.get(holder), list) and len(ads) > 1 for row in rows[:100])
-        if has_several and name != holder and not re.search(_LIKELY["title"][0], holder.lower()):
-            return f"Its rows have several ads each, in {holder!r}. Export a row for each query and ad."
+    if holder := _holder_of_several(guesses.get("title", ()), rows[:_ROWS_SAMPLED]):
+        return f"Its rows have several ads each, in {holder!r}. Export a row for each query and ad."
     has_ids = any(re.search(r"\d", str(values[:1])) for name, values in samples.items() if name in free)
     if "title" in missing and "title" not in guesses and has_ids:
         return f"It has ids, and no ad text: {listed}. Add each ad's text, in a column called title."
@@ -74,8 +72,22 @@ def advice(missing: Sequence[str], headings: Sequence[str], rows: Sequence[RawRo
     return f"{text}\nIf it has no header, give their numbers: {numbered}"
 
 
+def _holder_of_several(titles: Sequence[str], rows: Sequence[RawRow]) -> str | None:
+    """Return the column in which a path to the title meets several ads. Several headlines are one ad."""
+    for holder, _, path in (title.partition(".") for title in titles):
+        lists = (cell for row in rows if isinstance(cell := row.cells.get(holder), list))
+        if path and not re.search(_LIKELY["title"][0], holder.lower()) and any(len(ads) > 1 for ads in lists):
+            return holder
+    return None
+
+
 def _guesses(missing: Sequence[str], free: list[str], texts: list[str], *, needs_ad: bool) -> dict[str, list[str]]:
+    """Return likely columns for the missing fields, among the `free` ones, of which `texts` hold words.
+
+    With `needs_ad`, a report whose query is being named is also offered its headlines and descriptions.
+    """
     guesses: dict[str, list[str]] = {}
+    named_well = [name for name in free if not _ABOUT_A_FIELD.search(name.lower())]
 
     def untaken(names: list[str]) -> list[str]:
         return [name for name in names if not any(name in taken for taken in guesses.values())]
@@ -87,7 +99,6 @@ def _guesses(missing: Sequence[str], free: list[str], texts: list[str], *, needs
         for pattern in patterns if is_wanted else ():
             # The likeliest names need no words under them: a third headline may be empty in the first rows.
             is_likeliest = pattern == patterns[0]
-            named_well = [name for name in free if not _ABOUT_A_FIELD.search(name.lower())]
             candidates = untaken(named_well if is_likeliest or field == "label" else texts)
             if likely := [name for name in candidates if re.search(pattern, name.lower())]:
                 guesses[field] = likely if is_likeliest and field in ("title", "description") else likely[:1]

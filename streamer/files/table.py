@@ -39,7 +39,6 @@ class Table:
         self.saved = SavedTable(path, layout)
         self._shares_layout = shares_layout
         self._fields = FieldReader(layout, str(path), null_retracts=self.saved.format == "json")
-        self._totals = Totals(self.saved, self._data_lines)
         self._total_lines: dict[int, None] = {}
         self._has_checked_encoding = False
 
@@ -189,6 +188,10 @@ class Table:
         if form == "parquet":  # Its ids often come from pandas, which writes 1 as 1.0.
             return partial(self._fields.trusting, fields=["query"])
         return self._fields.trusting if form == "json" else lambda cells: cells
+
+    @cached_property
+    def _totals(self) -> Totals:
+        return Totals(self.saved, [*self.sources.get("event_id", ()), *self.sources.get("ad_id", ())], self._data_lines)
 
     def _data_lines(self) -> Iterator[int]:
         rows = map(self._without_totals, self.saved.rows())

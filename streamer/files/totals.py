@@ -10,7 +10,7 @@ Their words differ by language, so they are known by their shape. Such a row has
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -29,44 +29,51 @@ _MOST_COLUMNS_SUMMED = 6
 
 
 class Totals:
-    def __init__(self, saved: SavedTable, data_lines: Callable[[], Iterator[int]]) -> None:
-        """`data_lines` gives the line of each row with a query and an ad. It is called only if another row comes up."""
+    def __init__(self, saved: SavedTable, ids: Collection[str], data_lines: Callable[[], Iterator[int]]) -> None:
+        """`ids` are the columns of ids, which are never summed. `data_lines` gives the lines that hold a pair."""
         self._saved = saved
+        self._ids = ids
         self._data_lines = data_lines
         self._sums: dict[str, float | None] = {}
 
     def covers(self, raw: RawRow, fields: Fields) -> bool:
         values = fields.values
-        missing = lacking(values)
-        if not missing and not fields.is_group:
+        if not lacking(values) and not fields.is_group:
             return False
         if all(_RULE.fullmatch(str(cell)) for cell in raw.cells.values() if is_filled(cell)):
             return True
         if fields.judges or _is_given(values.get("label", "")) or values.get("grade"):
             return False
-        if fields.is_group:
-            return True
+        return fields.is_group or self._has_its_shape(raw, values)
+
+    def _has_its_shape(self, raw: RawRow, values: Mapping[str, Any]) -> bool:
         from streamer.files.numbers import amount_in
 
         cells = {name: str(cell).strip() for name, cell in raw.cells.items() if is_filled(cell) and _is_given(cell)}
         amounts = {name: amount for name, text in cells.items() if (amount := amount_in(text)).readings}
         caption = next((text for name, text in cells.items() if name not in amounts), "")
-        if not (caption or amounts) or caption != values.get("query", caption):
+        if not cells or caption != values.get("query", caption):
             return False
+        missing = missing_fields(values, labelled=False)
         has_no_pair = len(missing) == 2
-        has_colon = bool(amounts and _CAPTION_WITH_COLON.match(caption))
-        if has_no_pair and has_colon:
+        has_colon = bool(missing and amounts and _CAPTION_WITH_COLON.match(caption))
+        if has_colon and has_no_pair:
             return True
         first, last, count = self._data
         if first <= raw.line <= last or not count:
             return False
+        if has_colon:
+            return True
         if amounts:
-            numbers = {name: amount.readings for name, amount in amounts.items() if amount.unit != "%"}
-            return (has_colon and bool(missing_fields(values, labelled=False))) or self._are_sums(numbers, caption)
-        if self._saved.format in ("json", "parquet") or not missing_fields(values, labelled=False):
+            summed = {name: one.readings for name, one in amounts.items() if one.unit != "%" and name not in self._ids}
+            if missing:
+                return self._are_sums(summed, may_be_larger=caption[:1].isupper())
+            return count > 1 and not caption.islower() and self._are_sums(summed, may_be_larger=False)
+        if not missing or self._saved.format in ("json", "parquet"):  # Those have no footers, and no row of units.
             return False
         is_set_apart = not re.search(r"\w", caption) or self._follows_an_empty_line(raw.line)
-        return (has_no_pair and "event_id" not in values) or (len(cells) == 1 and raw.line > last and is_set_apart)
+        is_footer = len(cells) == 1 and raw.line > last and is_set_apart
+        return is_footer or (has_no_pair and "event_id" not in values)
 
     @cached_property
     def _data(self) -> tuple[int, int, int]:
@@ -84,11 +91,11 @@ class Totals:
     def _follows_an_empty_line(self, line: int) -> bool:
         return line - 1 not in self._lines_below_data
 
-    def _are_sums(self, numbers: dict[str, dict[str, float]], caption: str) -> bool:
+    def _are_sums(self, numbers: dict[str, dict[str, float]], *, may_be_larger: bool) -> bool:
         """A third of the numbers will do, since rates and averages are no sums.
 
-        A total may also count rows that the report leaves out, so larger numbers will do if most are. Reports give
-        queries in lower case, so that counts only under a caption that starts with a capital.
+        A total may also count rows that the report leaves out, so with `may_be_larger` it is enough that most numbers
+        are no smaller. That is for a caption with a capital, since reports give queries in lower case.
         """
         names = list(numbers)[:_MOST_COLUMNS_SUMMED]
         equal = larger = 0
@@ -97,7 +104,7 @@ class Totals:
                 gaps = [value / total - 1 for value in numbers[name].values()]
                 equal += any(abs(gap) <= _ROUNDING for gap in gaps)
                 larger += max(gaps) >= -_ROUNDING
-        return bool(names) and (3 * equal >= len(names) or (caption[:1].isupper() and 2 * larger > len(names)))
+        return bool(names) and (3 * equal >= len(names) or (may_be_larger and 2 * larger > len(names)))
 
     def _sum(self, heading: str) -> float | None:
         """Return the sum of a column's data, or None if it cannot be read as numbers."""

@@ -294,6 +294,7 @@ def test_a_total_is_known_by_its_shape(last_rows, is_total):
             28,
         ),
         ("wrapped.json", '{"results": [\n{"query": "a", "title": "b"},\n{"query": "c", "title": "d"}\n]}', "", 2),
+        ("same.csv", "event_id,query,title,clicks\n1,a,b,1\n2,c,d,1\n3,Nike,Nike,70\n", "", 3),
         ("one-ad.csv", "query,title,Product name\na,b,P1\nc,b,P2\n", "--column title=title", 2),
     ],
 )
