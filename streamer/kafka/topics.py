@@ -28,6 +28,7 @@ from streamer.settings import Settings
 log = structlog.get_logger()
 
 DAY_MS = 86_400_000
+_LISTINGS_OF_A_NEW_TOPIC = 10
 _SAFE_REPLICAS = 3
 _REFUSED_SETTINGS = {
     KafkaError.INVALID_CONFIG,
@@ -91,8 +92,17 @@ class Topics(BrokerView):
                 f"these topics are missing or hidden, and cannot be created: {', '.join(failures)}. "
                 "Create them, or grant access, as docs/operations.md describes."
             )
+        self._await_listing(set(errors))
+
+    def _await_listing(self, names: set[str]) -> None:
+        """Wait until new topics are listed. Brokers hear of them one by one, and any broker may answer a request."""
         deadline = time.monotonic() + TIMEOUT
-        while not self.existing() >= errors.keys() and time.monotonic() < deadline:
+        listings_in_a_row = 0
+        while time.monotonic() < deadline:
+            metadata = self.metadata()
+            listings_in_a_row = listings_in_a_row + 1 if names <= metadata.topics.keys() else 0
+            if listings_in_a_row >= (_LISTINGS_OF_A_NEW_TOPIC if len(metadata.brokers) > 1 else 1):
+                return
             time.sleep(0.1)
 
     def _replication(self) -> tuple[int, dict[str, str]]:

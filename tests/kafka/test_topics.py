@@ -103,7 +103,8 @@ def test_on_three_brokers_a_topic_outlasts_the_loss_of_one(tmp_path):
         for factor, expected in ((None, (3, "2")), (3, (3, "2")), (2, (2, "1"))):
             given = {"bootstrap_servers": first.address, "prefix": f"{factor}.", "replication_factor": factor}
             topics = Topics(Settings(kafka=given))
-            until(lambda topics=topics: len(topics.metadata().brokers) == 3)
+            until(lambda topics=topics: all(len(topics.metadata().brokers) == 3 for _ in range(20)))
             topics.ensure(topics.log)
-            replicas = topics.metadata().topics[topics.log.name].partitions[0].replicas
+            listed = until(lambda topics=topics: topics.metadata().topics.get(topics.log.name))
+            replicas = listed.partitions[0].replicas
             assert (len(replicas), topics.config(topics.log)["min.insync.replicas"]) == expected
