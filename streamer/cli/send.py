@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from more_itertools import consume
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from streamer.cli.common import Config, print_bytes, printable, start, stderr, warn
@@ -36,8 +35,7 @@ def events(file: File, *, file_options: FileOptions, dry_run: DryRun = False, co
     if settings.input.fields and not dry_run:
         raise Stop("input.fields is set, so the worker expects your topic's own shape, which `send` does not write.")
     table = Table(file, file_options.layout(settings))
-    table.check()
-    consume(table.batches())  # A fault near the end must stop us before the first event is paid for.
+    table.check_to_the_end()  # A fault near the end must stop us before the first event is paid for.
     counts: Counter[str] = Counter()
     found = (event for _, event in _good_rows(Event, table, counts, dry_run))
     if dry_run:

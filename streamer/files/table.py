@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pydantic_core
+from more_itertools import consume
 
 from streamer.errors import Reject, Stop, counted
 from streamer.files.cells import Input, RecordMaker, UnknownLabel, Unlabelled, likely_meaning
@@ -41,6 +42,7 @@ class Table:
         self._fields = FieldReader(layout, str(path), null_retracts=self.saved.format == "json")
         self._total_lines: dict[int, None] = {}
         self._has_checked_encoding = False
+        self._checks_passed: set[bool] = set()  # by `labelled`. A check may read the whole file, so none is repeated.
 
     @property
     def headings(self) -> Sequence[str]:
@@ -95,11 +97,19 @@ class Table:
 
     def check(self, *, labelled: bool = False) -> None:
         """Raise Stop if the file lacks the columns for a pair, or with `labelled` for a label."""
+        if labelled in self._checks_passed:
+            return
         self.check_form()
         if self.headings:
             check_fields(self.saved, self.layout, labelled=labelled)
         if REQUEST_COLUMN in self.headings:
             check_alignment(self.saved)
+        self._checks_passed.add(labelled)
+
+    def check_to_the_end(self) -> None:
+        """Raise Stop as `check` does, or if a later part of the file cannot be read or is past a limit."""
+        self.check()
+        consume(self.batches())
 
     def rows(self, *, labelled: bool = False) -> Iterator[Row]:
         self.check(labelled=labelled)

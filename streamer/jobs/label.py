@@ -11,7 +11,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from more_itertools import batched, consume
+from more_itertools import batched
 
 from streamer.embedding.embedder import Embedder, make_embedder
 from streamer.engine.account import Account, OnBilledProgress
@@ -71,8 +71,7 @@ def label_file(
         if judged_tables
         else Judged([], ["With no --labels, the LLM is on its own."])
     )
-    table.check()
-    consume(table.batches())  # A file that is past a limit is refused before any model is loaded.
+    table.check_to_the_end()  # A file that is past a limit is refused before any model is loaded.
     check_named_columns([table, *judged_tables])
 
     async def run() -> Summary:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamer.errors import Stop, counted
 from streamer.files.arrays import Mask, column_at, filled, selected, where
-from streamer.files.layout import OWN_PREFIX, Layout, cell_at, matching_headings, matching_sources
+from streamer.files.layout import OWN_PREFIX, TEXT_FIELDS, Layout, cell_at, matching_headings, matching_sources
 from streamer.files.numbers import BadNumber, NumberColumn, amount_in
 from streamer.files.rows import Batch, as_list, is_filled
 from streamer.files.sheets import sheet_columns, sheet_row
@@ -29,20 +29,7 @@ from streamer.records.pairs import LABELS
 from streamer.records.plain_text import is_placeholder
 from streamer.settings import Settings
 
-_SHEET = (
-    "query",
-    "ad",
-    "title",
-    "description",
-    "keywords",
-    "label",
-    "event_id",
-    LINE,
-    DRAWS,
-    FIRST_DRAW,
-    DRAWN_BY,
-    DRAWN_FROM,
-)
+_SHEET = (*TEXT_FIELDS, "label", "event_id", LINE, DRAWS, FIRST_DRAW, DRAWN_BY, DRAWN_FROM)
 _MOST_UNMATCHED = 0.05
 
 
